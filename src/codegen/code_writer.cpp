@@ -5,12 +5,9 @@
 #include <limits>
 
 #include "base/text.h"
-#include "codegen/scalar_ops.h"
 
 namespace reprise {
 namespace {
-
-constexpr int kVectorBytes = 16;
 
 const char* type_for(int64_t magnitude) {
   return magnitude < std::numeric_limits<int32_t>::max() ? "i32" : "i64";
@@ -23,55 +20,6 @@ int64_t magnitude(const Index& index) {
     bound += std::abs(scale) * std::max(std::abs(atom->min), std::abs(atom->max));
   }
   return bound;
-}
-
-// The longest aligned vector that starts at `offset`, and whose elements all satisfy `present`.
-template <typename Present>
-int vector_length(DType dtype, int64_t alignment, int64_t offset, Present present) {
-  int length = 1;
-  for (int longer = 2; longer * storage_bytes(dtype) <= kVectorBytes;
-       length = longer, longer *= 2) {
-    if (alignment % longer != 0 || offset % longer != 0) break;
-    for (int i = length; i < longer; ++i) {
-      if (!present(i)) return length;
-    }
-  }
-  return length;
-}
-
-// Vectors of narrow elements travel as words, which compilers keep whole.
-int elements_per_word(DType dtype, int length) {
-  const int per_word = std::max(4 / storage_bytes(dtype), 1);
-  return length >= per_word ? per_word : 1;
-}
-
-std::string vector_type(DType dtype, int length) {
-  const int per_word = elements_per_word(dtype, length);
-  return strf("RpVector<{}, {}>", per_word > 1 ? "u32" : storage_type(dtype), length / per_word);
-}
-
-std::string unpack(DType dtype, const std::string& vector, int length, int i) {
-  const int per_word = elements_per_word(dtype, length);
-  const std::string word = strf("{}.at[{}]", vector, i / per_word);
-  if (per_word == 1) return from_storage(dtype, word);
-  if (dtype == DType::kBF16 && i % 2 == 1) return strf("rp_f32({} & 0xFFFF0000u)", word);
-  return from_bits(dtype, strf("{} >> {}", word, i % per_word * 32 / per_word));
-}
-
-std::string pack(DType dtype, const std::string* values, int length) {
-  const int per_word = elements_per_word(dtype, length);
-  std::vector<std::string> words(length / per_word);
-  for (int i = 0; i < length; ++i) {
-    std::string& word = words[i / per_word];
-    if (per_word == 1) {
-      word = strf("({}){}", storage_type(dtype), to_storage(dtype, values[i]));
-    } else if (i % per_word == 0) {
-      word = to_bits(dtype, values[i]);
-    } else {
-      word += strf(" | {} << {}", to_bits(dtype, values[i]), i % per_word * 32 / per_word);
-    }
-  }
-  return strf("{}{{{{{}}}}}", vector_type(dtype, length), join(words, ", "));
 }
 
 }  // namespace
@@ -89,7 +37,9 @@ std::string CodeWriter::let(const char* type, const std::string& expression) {
     if (found != scope.expressions.end()) return found->second;
   }
   charge(1);
-  return scopes_.back().expressions[key] = snapshot(type, expression);
+  std::string name = snapshot(type, expression);
+  statements_.back().defines = name;
+  return scopes_.back().expressions[key] = std::move(name);
 }
 
 std::string CodeWriter::snapshot(const char* type, const std::string& expression) {
@@ -199,8 +149,8 @@ std::string CodeWriter::load(const std::string& pointer, DType dtype, const Inde
   const Index base = offset - offset.constant();
   LoadGroup*& group = scopes_.back().loads[{pointer, base}];
   if (group == nullptr) {
-    auto loads =
-        std::make_unique<LoadGroup>(LoadGroup{address(pointer, base), dtype, base.step(), {}});
+    auto loads = std::make_unique<LoadGroup>(
+        LoadGroup{pointer, address(pointer, base), dtype, base.step(), {}});
     group = loads.get();
     statements_.push_back({indent_, "", std::move(loads)});
   }
@@ -218,25 +168,6 @@ double CodeWriter::elements_loaded(const std::string& pointer) const {
   return found == elements_loaded_.end() ? 0 : found->second;
 }
 
-void CodeWriter::write_loads(const LoadGroup& group, const std::string& indent, std::string& out) {
-  const DType dtype = group.dtype;
-  for (auto it = group.names.begin(); it != group.names.end();) {
-    const int64_t first = it->first;
-    const int length = vector_length(dtype, group.alignment, first,
-                                     [&](int i) { return group.names.contains(first + i); });
-    const std::string vector = it->second + "s";
-    if (length > 1) {
-      out += strf("{0}{1} const {2} = *(const {1}*)({3} + {4});\n", indent,
-                  vector_type(dtype, length), vector, group.address, first);
-    }
-    for (int i = 0; i < length; ++i, ++it) {
-      out += strf("{}{} const {} = {};\n", indent, register_type(dtype), it->second,
-                  length > 1 ? unpack(dtype, vector, length, i)
-                             : from_storage(dtype, strf("{}[{}]", group.address, first)));
-    }
-  }
-}
-
 void CodeWriter::store(const std::string& pointer, DType dtype, const Indices& offsets,
                        const Lanes& values) {
   for (size_t lane = 0; lane < offsets.size();) {
@@ -244,13 +175,8 @@ void CodeWriter::store(const std::string& pointer, DType dtype, const Indices& o
     const int length = vector_length(dtype, offset.step(), offset.constant(), [&](int i) {
       return lane + i < offsets.size() && offsets[lane + i] == offset + i;
     });
-    const std::string base = address(pointer, offset - offset.constant());
-    if (length == 1) {
-      assign(strf("{}[{}]", base, offset.constant()), to_storage(dtype, values[lane]));
-    } else {
-      assign(strf("*({}*)({} + {})", vector_type(dtype, length), base, offset.constant()),
-             pack(dtype, &values[lane], length));
-    }
+    line(vector_store(address(pointer, offset - offset.constant()), offset.constant(), dtype,
+                      {&values[lane], static_cast<size_t>(length)}));
     charge(1);
     lane += length;
   }
@@ -271,14 +197,7 @@ const std::string* CodeWriter::recall(const void* owner, const Index& offset) co
 
 std::string CodeWriter::finish() const {
   std::string out;
-  for (const Statement& statement : statements_) {
-    const std::string indent(2 * static_cast<size_t>(statement.indent), ' ');
-    if (statement.loads) {
-      write_loads(*statement.loads, indent, out);
-    } else {
-      out += indent + statement.text + "\n";
-    }
-  }
+  for (const Statement& statement : statements_) out += text_of(statement);
   return out;
 }
 

@@ -2,12 +2,12 @@
 
 #include <functional>
 #include <map>
-#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "base/dtype.h"
+#include "codegen/statement.h"
 #include "index/index.h"
 
 namespace reprise {
@@ -59,21 +59,10 @@ class CodeWriter {
   double elements_loaded(const std::string& pointer) const;
   bool has_loops() const { return has_loops_; }
 
+  std::vector<Statement>& statements() { return statements_; }
   std::string finish() const;
 
  private:
-  // Loads from one pointer, at offsets that differ by constants.
-  struct LoadGroup {
-    std::string address;
-    DType dtype;
-    int64_t alignment;
-    std::map<int64_t, std::string> names;
-  };
-  struct Statement {
-    int indent;
-    std::string text;
-    std::unique_ptr<LoadGroup> loads;
-  };
   struct Scope {
     std::map<std::string, std::string> expressions;
     std::map<std::pair<const void*, Index>, std::string> elements;
@@ -83,7 +72,6 @@ class CodeWriter {
   std::string fresh_name(char prefix);
   std::string atom_text(const Atom& atom);
   std::string address(const std::string& pointer, const Index& variable_part);
-  static void write_loads(const LoadGroup& group, const std::string& indent, std::string& out);
 
   IndexPool pool_;
   std::vector<Statement> statements_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 #include <unordered_map>
 #include <utility>
 
@@ -152,10 +153,12 @@ class RegionFuser {
       readers.push_back(node);
     }
 
-    // Counters, flags and fills.
-    if (fused.kind == Stage::Kind::kMap && groups_[graph_.find(node)].elements <= kTinyStage) {
-      const auto [peer, is_first] =
-          tiny_stages_.try_emplace({graph_.level(node), fused.elements}, node);
+    // Counters, flags and fills; and small reductions of one shape.
+    const bool is_tiny =
+        fused.kind == Stage::Kind::kMap && groups_[graph_.find(node)].elements <= kTinyStage;
+    if (is_tiny || (reduces(fused.kind) && fused.elements <= kSmallStage)) {
+      const auto [peer, is_first] = peers_.try_emplace(
+          {graph_.level(node), fused.elements, is_tiny ? 0 : fused.shape.outer}, node);
       if (!is_first && graph_.level(peer->second) == graph_.level(node))
         try_merge(peer->second, node);
       peer->second = node;
@@ -270,18 +273,28 @@ class RegionFuser {
   GroupGraph graph_;
   std::unordered_map<const Op*, int> producers_;
   std::unordered_map<const Value*, std::vector<int>> readers_;
-  // The latest, by level and size.
-  std::map<std::pair<int, int64_t>, int> tiny_stages_;
+  // The latest small stage, by level, elements and rows.
+  std::map<std::tuple<int, int64_t, int64_t>, int> peers_;
   // Values that are used outside their stage.
   ValueSet escaping_;
 };
+
+void pack_updates(Steps& steps) {
+  pack_sibling_updates(steps.steps);
+  for (Step& step : steps.steps) {
+    for (Steps& nested : step.regions) pack_updates(nested);
+  }
+}
 
 }  // namespace
 
 FusedProgram fuse(const Region& body, const FusionOptions& options) {
   StoredValues stored = choose_stored_values(body, options);
   Steps entry = RegionFuser(body, stored.values).fuse();
-  if (!options.on_chip) pack_independent_maps(entry.steps);
+  if (!options.on_chip) {
+    pack_independent_maps(entry.steps);
+    pack_updates(entry);
+  }
   return {std::move(entry), std::move(stored.privates)};
 }
 

@@ -19,6 +19,7 @@ struct alignas(sizeof(T) * N) RpVector {
 
 #define RP_FUNCTION static inline
 #define RP_STAGE static inline __attribute__((always_inline))
+#define RP_METHOD __attribute__((always_inline))
 #define RP_LONG_FUNCTION static __attribute__((noinline))
 #define RP_MATH(name) __builtin_##name
 #define RP_UNROLL
@@ -47,6 +48,7 @@ struct RpWorker {
   }                                                                                          \
   RP_STAGE void name##_thread(void* const* arguments, i32 block, RpWorker worker)
 #define RP_BEGIN()
+#define RP_WAIT()
 #define RP_ARGUMENT(i) arguments[i]
 
 RP_FUNCTION void rp_barrier(RpWorker worker) { worker.host->barrier(worker.host); }
@@ -139,6 +141,7 @@ RP_FUNCTION void rp_atomic_add(Float* address, Float x) {
 
 #define RP_FUNCTION static __device__ __forceinline__
 #define RP_STAGE static __device__ __forceinline__
+#define RP_METHOD __device__ __forceinline__
 #define RP_LONG_FUNCTION static __device__
 #define RP_MATH(name) name
 #define RP_UNROLL _Pragma("unroll")
@@ -155,20 +158,21 @@ struct RpArguments {
 
 extern __shared__ __align__(16) u8 rp_shared[];
 
-// The successor may start at once: it too waits here before it touches memory.
-RP_FUNCTION void rp_follow_predecessors() {
+// The successor may start at once: it too waits before it touches what a kernel writes.
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
-  asm volatile("griddepcontrol.wait;" ::: "memory");
+#define RP_RELEASE() asm volatile("griddepcontrol.launch_dependents;")
+#define RP_WAIT() asm volatile("griddepcontrol.wait;" ::: "memory")
+#else
+#define RP_RELEASE()
+#define RP_WAIT()
 #endif
-}
 
 #define RP_KERNEL(name, threads, count) \
   extern "C" __global__ void __launch_bounds__(threads) name(const RpArguments<count> arguments)
 #define RP_BEGIN()                                       \
   const i32 block = (i32)blockIdx.x;                     \
   const RpWorker worker = {(i32)threadIdx.x, rp_shared}; \
-  rp_follow_predecessors()
+  RP_RELEASE()
 #define RP_ARGUMENT(i) arguments.at[i]
 
 RP_FUNCTION void rp_barrier(RpWorker) { __syncthreads(); }
@@ -450,4 +454,10 @@ RP_LONG_FUNCTION Float rp_bessel_i1e(Float argument) {
   }
   sum *= is_near ? x / 2 * RP_MATH(exp)(-x) : 0.39894228040143267794 / RP_MATH(sqrt)(x);
   return (Float)RP_MATH(copysign)(sum, (double)argument);
+}
+
+// Worker i takes the i-th 16 bytes, and the i-th byte of what is left over.
+RP_FUNCTION void rp_copy(const u8* from, u8* to, i32 bytes, i32 i) {
+  if (i < bytes / 16) ((RpVector<u32, 4>*)to)[i] = ((const RpVector<u32, 4>*)from)[i];
+  if (i < bytes % 16) to[bytes / 16 * 16 + i] = from[bytes / 16 * 16 + i];
 }

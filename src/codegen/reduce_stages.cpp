@@ -8,6 +8,9 @@ namespace {
 // A row stays in registers between its reductions if no thread has more elements than this.
 constexpr int64_t kMaxHeldElements = 32;
 constexpr int64_t kMaxHoldingThreads = 512;
+constexpr int64_t kLightCost = 15;
+// For each multiprocessor: about what its registers hold.
+constexpr int64_t kFewElements = 32 << 10;
 constexpr int64_t kSharedBytes = int64_t{40} * 1024;
 
 // A team of threads takes a row, and goes over it once for each round of reductions.
@@ -172,8 +175,9 @@ class ColumnStage : ReduceStage {
     const Place vector = writer_.place(tile_[1] * across_ + across, shape_.inner / width_);
     const std::vector<Accumulators> accumulators = start(reductions, width_);
     const int64_t down = threads_ / across_;
+    const int64_t at_once = std::max<int64_t>(rows_at_once(), 8);
     const int64_t unroll = writer_.unrolling(
-        width_, ceil_div(shape_.reduced, down) <= 8 ? 8 : 2 * writer_.tiling.depth);
+        width_, ceil_div(shape_.reduced, down) <= at_once ? at_once : 2 * writer_.tiling.depth);
     writer_.sweep(floor_div(writer_.thread(), across_), down, shape_.reduced, unroll,
                   [&](const std::vector<Place>& rows) {
                     std::vector<Indices> offsets;
@@ -190,12 +194,7 @@ class ColumnStage : ReduceStage {
     std::vector<Tuple> arrays;
     for (size_t r = 0; r < reductions.size(); ++r) {
       arrays.push_back(allocate(*reductions[r], threads_ / kWarp * columns()));
-      std::vector<Tuple> states = accumulators[r].read();
-      for (Tuple& state : states) state = combine_lanes(*reductions[r], state, across_, kWarp);
-      code_.when(code_.within(floor_mod(writer_.thread(), kWarp), 0, across_ - 1), [&] {
-        const Index slot = floor_div(writer_.thread(), kWarp) * columns() + across * width_;
-        for (int64_t i = 0; i < width_; ++i) put(arrays[r], slot + i, states[i]);
-      });
+      finish_warp(*reductions[r], accumulators[r].read(), arrays[r]);
     }
     writer_.barrier();
     finish_columns(arrays);
@@ -205,6 +204,46 @@ class ColumnStage : ReduceStage {
   int64_t columns() const { return across_ * width_; }
   int64_t strips() const { return ceil_div(shape_.inner, columns()); }
 
+  // Such as a product with a vector. It is bound by latency, so it runs in one wave of blocks, and
+  // a thread has the loads of many rows in flight.
+  bool is_small_and_light() const {
+    return stage_.cost <= kLightCost && stage_.elements <= writer_.multiprocessors * kFewElements;
+  }
+
+  int64_t rows_at_once() const { return is_small_and_light() ? 12 : 4; }
+
+  // At each shuffle a lane gives away half of its columns, until it has only one.
+  void finish_warp(const Op& op, std::vector<Tuple> states, const Tuple& arrays) {
+    const Index lane = floor_mod(writer_.thread(), kWarp);
+    Index slot = floor_div(writer_.thread(), kWarp) * columns() + floor_mod(lane, across_) * width_;
+    int64_t mask = across_;
+    for (; mask < kWarp && states.size() > 1; mask *= 2) {
+      const Index half = floor_mod(floor_div(lane, mask), 2);
+      const std::string is_upper = code_.let("bool", code_.within(half, 1, 1));
+      const size_t count = states.size() / 2;
+      for (size_t i = 0; i < count; ++i) {
+        Tuple kept;
+        Tuple received;
+        for (size_t j = 0; j < op.results.size(); ++j) {
+          const auto choose = [&](size_t upper, size_t lower) {
+            return code_.let(register_type(result_type(op, j)),
+                             strf("{} ? {} : {}", is_upper, states[upper][j], states[lower][j]));
+          };
+          kept.push_back(choose(i + count, i));
+          received.push_back(writer_.shuffle(result_type(op, j), choose(i, i + count), mask));
+        }
+        states[i] = combine(op, kept, received);
+      }
+      states.resize(count);
+      slot = slot + half * static_cast<int64_t>(count);
+    }
+    states[0] = combine_lanes(op, states[0], mask, kWarp);
+    code_.when(code_.within(lane, 0, mask - 1), [&] {
+      for (size_t i = 0; i < states.size(); ++i)
+        put(arrays, slot + static_cast<int64_t>(i), states[i]);
+    });
+  }
+
   void choose_strip() {
     int64_t result_bytes = 0;
     for (const Op* op : stage_.reductions) {
@@ -212,15 +251,21 @@ class ColumnStage : ReduceStage {
     }
     width_ = writer_.vector_width(shape_.inner);
     while (width_ > 1 && threads_ * width_ * result_bytes > kSharedBytes) width_ /= 2;
+    // A small, heavy stage is bound by the length of each thread's work.
+    while (width_ > 1 && stage_.cost > kLightCost &&
+           stage_.elements / width_ < writer_.multiprocessors * 256)
+      width_ /= 2;
     across_ = std::min<int64_t>(next_power_of_two(shape_.inner / width_), kWarp);
     // Narrower strips give more blocks, down to one 32-byte sector.
     const int64_t sector = 2 * writer_.vector_width(8);
-    while (shape_.outer * strips() < writer_.multiprocessors && columns() > sector) across_ /= 2;
+    const int64_t enough =
+        is_small_and_light() ? writer_.multiprocessors / 2 + 1 : writer_.multiprocessors;
+    while (shape_.outer * strips() < enough && columns() > sector) across_ /= 2;
 
     const auto rows_per_thread = [&] { return shape_.reduced * across_ / threads_; };
     const int64_t most = stage_.cost * width_ <= 400 ? 1024 : 512;
     while (threads_ < most && shape_.outer * strips() <= 2 * writer_.multiprocessors &&
-           rows_per_thread() > 4 &&
+           rows_per_thread() > rows_at_once() &&
            2 * threads_ / kWarp * columns() * result_bytes <= kSharedBytes) {
       threads_ *= 2;
     }

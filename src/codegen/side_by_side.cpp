@@ -1,8 +1,10 @@
 #include "codegen/side_by_side.h"
 
 #include <algorithm>
-
+#include <map>
 #include <optional>
+#include <set>
+#include <unordered_map>
 #include <utility>
 
 namespace reprise {
@@ -12,6 +14,7 @@ constexpr int64_t kFirstPackBytes = int64_t{256} << 10;
 constexpr int64_t kMaxPackBytes = int64_t{16} << 20;
 constexpr size_t kMaxPackPointers = 96;
 constexpr int64_t kMaxPackedCost = 200;
+constexpr int64_t kMaxPackedUpdate = 1 << 17;
 
 int64_t bytes_written(const Step& step) {
   int64_t bytes = 0;
@@ -28,10 +31,20 @@ size_t pointers(const Step& step) {
 void absorb(Step& pack, Step step) {
   pack.stages.push_back(std::move(step.stages[0]));
   pack.writes.insert(pack.writes.end(), step.writes.begin(), step.writes.end());
+  pack.overwritten.insert(pack.overwritten.end(), step.overwritten.begin(), step.overwritten.end());
   for (const Value* value : step.reads) {
     if (std::find(pack.reads.begin(), pack.reads.end(), value) == pack.reads.end())
       pack.reads.push_back(value);
   }
+}
+
+// Not if one reads what the other overwrites, which would take a copy.
+bool can_join(const Step& pack, const Step& step) {
+  const auto clobbers = [](const Step& writer, const Step& reader) {
+    return std::ranges::find_first_of(writer.overwritten, reader.reads) != writer.overwritten.end();
+  };
+  return pointers(pack) + pointers(step) <= kMaxPackPointers && !clobbers(pack, step) &&
+         !clobbers(step, pack);
 }
 
 }  // namespace
@@ -59,6 +72,33 @@ void pack_independent_maps(std::vector<Step>& steps) {
       packed_before += bytes;
     }
     if (packable) pack = steps.size();
+    steps.push_back(std::move(step));
+  }
+}
+
+void pack_sibling_updates(std::vector<Step>& steps) {
+  std::unordered_map<const Value*, size_t> producers;
+  for (size_t i = 0; i < steps.size(); ++i) {
+    for (const Value* value : steps[i].writes) producers[value] = i;
+  }
+  // Steps that wait for the same steps cannot depend on each other.
+  std::map<std::set<size_t>, size_t> packs;
+  for (Step& step : std::exchange(steps, {})) {
+    if (step.op == nullptr && step.stages[0].kind == Stage::Kind::kUpdate &&
+        step.stages[0].elements <= kMaxPackedUpdate && step.stages[0].cost <= kMaxPackedCost) {
+      std::set<size_t> awaited;
+      for (const ValueList* values : {&step.reads, &step.overwritten}) {
+        for (const Value* value : *values) {
+          if (producers.contains(value)) awaited.insert(producers.at(value));
+        }
+      }
+      const auto [entry, is_new] = packs.try_emplace(awaited, steps.size());
+      if (!is_new && can_join(steps[entry->second], step)) {
+        absorb(steps[entry->second], std::move(step));
+        continue;
+      }
+      entry->second = steps.size();
+    }
     steps.push_back(std::move(step));
   }
 }

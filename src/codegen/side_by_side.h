@@ -11,4 +11,8 @@ namespace reprise {
 // users do not wait for the last.
 void pack_independent_maps(std::vector<Step>& steps);
 
+// So do small updates in place that wait for the same steps, such as those of a decoder's keys and
+// values.
+void pack_sibling_updates(std::vector<Step>& steps);
+
 }  // namespace reprise

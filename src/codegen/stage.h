@@ -48,6 +48,8 @@ struct Stage {
   std::vector<const Op*> transposes;
   // Roughly the instructions for one element.
   int64_t cost = 0;
+  // Whether each block of the next stage runs all of this one first, into its shared memory.
+  bool is_repeated = false;
 };
 
 // Values whose bits only one op ever sees. See "Numbers" in docs/architecture.md.

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "codegen/early_loads.h"
 #include "codegen/scalar_ops.h"
 
 namespace reprise {
@@ -12,6 +13,7 @@ namespace {
 
 // Unrolling stops at about this many instructions.
 constexpr int64_t kCodeBudget = 4400;
+constexpr int64_t kResidentThreads = 2048;
 // What a thread could have done while it waits for one.
 constexpr double kShuffleInstructions = 6;
 constexpr double kBarrierInstructions = 16;
@@ -19,7 +21,7 @@ constexpr double kBarrierInstructions = 16;
 }  // namespace
 
 StageCode emit_stage(const Stage& stage, const PrivateValues& privates, int multiprocessors,
-                     const Tiling& tiling) {
+                     const Tiling& tiling, const std::vector<EarlyInputs>& early) {
   StageWriter writer(stage, privates, multiprocessors, tiling);
   switch (stage.kind) {
     case Stage::Kind::kMap:
@@ -44,7 +46,7 @@ StageCode emit_stage(const Stage& stage, const PrivateValues& privates, int mult
       emit_merge(writer);
       break;
   }
-  return writer.finish();
+  return writer.finish(early);
 }
 
 StageWriter::StageWriter(const Stage& stage, const PrivateValues& privates, int multiprocessors,
@@ -146,13 +148,39 @@ std::string StageWriter::shuffle(DType dtype, const std::string& value, int64_t 
       from_bits(carrier, strf("rp_shuffle(worker, {}, {})", to_bits(carrier, value), mask)));
 }
 
-StageCode StageWriter::finish() {
+EarlyCode StageWriter::lift(const EarlyInputs& inputs) {
+  // Members hold one tile's loads. In a kernel of many waves, few blocks would have to wait anyway.
+  const bool pays = tiling.threads > 0
+                        ? result_.tiles == 1
+                        : result_.tiles * result_.threads <= multiprocessors * kResidentThreads;
+  std::set<std::string> wanted;
+  std::set<std::string> known;
+  for (const Value* input : stage.inputs) {
+    if (pays && inputs.wanted.contains(input)) wanted.insert(emitter.input_pointer(input));
+    if (inputs.known.contains(input)) known.insert(emitter.input_pointer(input));
+  }
+  EarlyLoads loads = lift_loads(code.statements(), wanted, known, inputs.registers);
+  result_.members += loads.members;
+  EarlyCode early{.body = std::move(loads.body), .registers = loads.registers};
+  for (size_t i = 0; i < stage.inputs.size(); ++i) {
+    const auto used = loads.elements.find(emitter.input_pointer(stage.inputs[i]));
+    if (used == loads.elements.end()) continue;
+    result_.loads[i] -= static_cast<double>(used->second);
+    early.inputs.push_back(i);
+    early.parameters +=
+        strf(", const {}* {}", storage_type(stage.inputs[i]->type.dtype), used->first);
+  }
+  return early;
+}
+
+StageCode StageWriter::finish(const std::vector<EarlyInputs>& early) {
   result_.parameters = emitter.parameters();
-  result_.body = code.finish();
   result_.instructions = code.instructions();
   for (const Value* input : stage.inputs) {
     result_.loads.push_back(code.elements_loaded(emitter.input_pointer(input)));
   }
+  for (const EarlyInputs& inputs : early) result_.early.push_back(lift(inputs));
+  result_.body = code.finish();
   result_.has_loops = code.has_loops();
   return result_;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <string>
 #include <vector>
@@ -10,6 +11,24 @@ namespace reprise {
 
 // The threads that must run a tile of a stage together.
 enum class Scope : uint8_t { kThread, kWarp, kBlock };
+
+// Inputs that are final before the stage's turn comes, so that it need not wait for their loads.
+struct EarlyInputs {
+  ValueSet wanted;
+  // Others that the addresses may depend on.
+  ValueSet known;
+  int64_t registers = 0;
+};
+
+// A function of (worker, tile, some inputs...) that must run before the stage, on the same thread.
+struct EarlyCode {
+  std::string parameters;
+  std::string body;
+  // Positions among the stage's inputs.
+  std::vector<size_t> inputs;
+  // None if there was nothing to load.
+  int64_t registers = 0;
+};
 
 // A stage as a function of (worker, tile, inputs..., outputs...). Tiles are independent, and the
 // function does not know where it runs: a kernel may give it any tiles, on any `threads` threads.
@@ -27,10 +46,19 @@ struct StageCode {
   bool has_loops = false;
   // If not 0, element i of the iteration space belongs to thread i / run_length % threads.
   int64_t run_length = 0;
+  // Where the early functions leave what they load, which `loads` does not count.
+  std::string members;
+  std::vector<EarlyCode> early;
 };
 
 StageCode emit_stage(const Stage& stage, const PrivateValues& privates, int multiprocessors,
-                     const Tiling& tiling);
+                     const Tiling& tiling, const std::vector<EarlyInputs>& early = {});
+
+// For a stage that each block of so many threads repeats: narrow enough to occupy them all.
+inline Tiling repeated_tiling(const Stage& stage, int64_t threads) {
+  return {.max_width = std::min<int64_t>(next_power_of_two(ceil_div(stage.elements, threads)), 8),
+          .threads = threads};
+}
 
 inline constexpr int kWarp = 32;
 inline constexpr int kMapThreads = 128;
@@ -81,9 +109,11 @@ class StageWriter {
   // The value of lane `own lane ^ mask`.
   std::string shuffle(DType dtype, const std::string& value, int64_t mask);
 
-  StageCode finish();
+  StageCode finish(const std::vector<EarlyInputs>& early);
 
  private:
+  EarlyCode lift(const EarlyInputs& inputs);
+
   StageCode result_;
   Index tile_;
   Index thread_;

@@ -12,6 +12,10 @@
 namespace reprise {
 namespace {
 
+// Depths say only roughly when a step ends. Where a wait would recur on every turn, a small buffer
+// rests for some steps before it is used again.
+constexpr int kSlackInLoops = 4;
+constexpr int64_t kSmallBytes = 1 << 20;
 constexpr int kForever = std::numeric_limits<int>::max();
 
 class Assigner {
@@ -175,7 +179,9 @@ class Assigner {
       for (const int buffer : action.reads) depth = std::max(depth, written_at[buffer] + 1);
       for (const int buffer : action.writes) depth = std::max(depth, used_at[buffer] + 1);
       for (const int buffer : starting[time]) {
-        const Arena::Allocation allocation = arena.allocate(out_.buffers[buffer].bytes, depth);
+        const int64_t bytes = out_.buffers[buffer].bytes;
+        const int slack = is_loop_ && bytes <= kSmallBytes ? kSlackInLoops : 0;
+        const Arena::Allocation allocation = arena.allocate(bytes, depth - slack);
         out_.buffers[buffer].place = allocation.offset;
         depth = std::max(depth, allocation.free_at + 1);
       }

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "codegen/fusion.h"
 #include "codegen/indexed_elements.h"
+#include "codegen/repeated_stages.h"
 #include "compiler/buffers.h"
 #include "compiler/library_choices.h"
 #include "compiler/loops/loop_kernels.h"
@@ -65,6 +66,7 @@ Region lower(const Module& module, Target& target, const CompileOptions& options
   legalize(body, [&](const Routine& routine) { return target.scratch_for(routine); });
   clean_up(body);  // Trip counts and invariant carries show only once constants are folded.
   lower_control_flow(body);
+  batch_feeds(body);
   hoist_invariants(body);  // While dots and convolutions are still single ops.
   clean_up(body);
   check_scalar_regions(module, body);
@@ -110,6 +112,7 @@ Plan compile(const Module& module, Target& target, const CompileOptions& options
     body = lower(module, target, options, loop_kernels);
   } while (!choose_algorithms(body, target, choices));
   FusedProgram program = fuse(body);
+  repeat_small_stages(program.entry, program.privates, target.multiprocessors());
   schedule(program.entry);
   Plan plan = emit_plan(assign_buffers(program.entry, choices), program.privates, loop_kernels,
                         choices, target);

@@ -55,6 +55,12 @@ HostThunk host_thunk(const Op& op, std::vector<Slice> operands, std::vector<Slic
   // The token comes last.
   thunk.operands.resize(thunk.operand_types.size());
   thunk.results.resize(thunk.result_types.size());
+  thunk.is_batch = op.kind != OpKind::kCustomCall && op.attributes.has("batch");
+  if (thunk.is_batch) {
+    auto& types = thunk.results.empty() ? thunk.operand_types : thunk.result_types;
+    types.pop_back();
+    for (TensorType& type : types) type.dims.erase(type.dims.begin());
+  }
   if (op.kind == OpKind::kCustomCall) {
     thunk.target = op.attributes.text("call_target_name");
     thunk.config = config_of(op.attributes);

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "codegen/kernel.h"
 #include "codegen/stored_values.h"
+#include "compiler/copies.h"
 #include "compiler/host_thunks.h"
 #include "compiler/step_facts.h"
 #include "ir/queries.h"
@@ -106,6 +107,7 @@ class PlanEmitter {
       }
       sequence.push_back(std::move(thunk));
     }
+    pack_copies(sequence, [&](Kernel kernel) { return add_kernel(std::move(kernel)); });
     derive_edges(sequence);
     return sequence;
   }
@@ -120,19 +122,20 @@ class PlanEmitter {
 
   KernelThunk emit_kernel(const Step& step) {
     const auto known = std::ssize(plan_.kernels);
-    const int kernel =
-        add_kernel(generate_kernel(step.stages, privates_, target_.multiprocessors()));
+    KernelThunk thunk;
+    ValueSet fixed;
+    for (const Value* value : kernel_arguments(step.stages)) {
+      const Space space = thunk.arguments.emplace_back(slice_of(value)).space;
+      if (space == Space::kArgument || space == Space::kConstant) fixed.insert(value);
+    }
+    const int kernel = thunk.kernel =
+        add_kernel(generate_kernel(step.stages, privates_, target_.multiprocessors(), {}, fixed));
     const bool is_new = kernel == known;
     if (is_new && step.stages.size() == 1 && target_.compares_variants()) {
       if (auto problem = generate_variants(step.stages[0], privates_, target_.multiprocessors())) {
         variants_.push_back(std::move(*problem));
         varied_kernels_.push_back(kernel);
       }
-    }
-    KernelThunk thunk{kernel, {}};
-    for (const Stage& stage : step.stages) {
-      for (const Value* input : stage.inputs) thunk.arguments.push_back(slice_of(input));
-      for (const Value* output : stage.outputs) thunk.arguments.push_back(slice_of(output));
     }
     return thunk;
   }

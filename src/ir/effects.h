@@ -14,6 +14,12 @@
 // Passes know only the flow of data. So `legalize` gives each op that has an effect one more, last,
 // operand and result of DType::kToken, and threads them through loops and branches. Every token is
 // live. A custom call without a side effect gets none.
+//
+// A feed marked `batch` moves several entries, with each leaf stacked along a new first axis:
+//
+//   infeed, recv    () -> stacks, count         at least one entry
+//   infeed, recv    stacks, [used, count] -> () puts back those that were not used
+//   outfeed, send   stacks, count -> ()
 namespace reprise {
 
 inline bool has_effect(const Op& op) {

@@ -12,6 +12,9 @@ namespace {
 // Below these, a reduction that fuses with its neighbours beats a call to the library.
 constexpr int64_t kMaxFusedDepth = 4;
 constexpr int64_t kMaxFusedProducts = int64_t{1} << 12;
+// So does one for a small product with so thin a side that a library's tiles would be mostly empty.
+constexpr int64_t kThinSide = 16;
+constexpr int64_t kMaxThinProducts = int64_t{1} << 20;
 
 // One operand of a dot, with its axes by role, each list in the order that the dot pairs them in.
 struct Side {
@@ -61,6 +64,25 @@ bool stores_contracted_last(const Side& side) {
          contains(side.contracted, side.value->type.rank() - 1);
 }
 
+bool is_thin(const Side& lhs, const Side& rhs) {
+  const Dims sides = {lhs.size(lhs.free), rhs.size(rhs.free), lhs.size(lhs.contracted)};
+  const int64_t thinnest = std::ranges::min(sides);
+  return thinnest > kMaxFusedDepth && thinnest < kThinSide && product(sides) > kMaxFusedProducts &&
+         product(sides) <= kMaxThinProducts / std::max<int64_t>(lhs.size(lhs.batch), 1);
+}
+
+// Stores the operand in the order of the products, if neighbouring threads would stride through it.
+Value* spread(Builder& builder, Value* value, const Dims& dims, Dims axes, bool may_store) {
+  if (may_store && contains(axes, std::ssize(dims) - 1) && axes.back() != std::ssize(dims) - 1) {
+    Dims order = iota_dims(std::ssize(axes));
+    std::ranges::sort(order, {}, [&](int64_t axis) { return axes[axis]; });
+    value = builder.transpose(value, order);
+    value = builder.add_one(OpKind::kConvert, {value}, value->type, {{"held", int64_t{1}}});
+    axes = pick(axes, order);
+  }
+  return builder.broadcast(value, dims, axes);
+}
+
 Value* as_matmul(Builder& builder, const Op& dot, const Side& lhs, const Side& rhs,
                  Target& target) {
   const TensorType& result = dot.result()->type;
@@ -93,7 +115,7 @@ Value* as_matmul(Builder& builder, const Op& dot, const Side& lhs, const Side& r
 
 // The products are laid out as the larger operand is, behind the free axes of the smaller one.
 // A very short sum is made by one thread, so those products are laid out as the result is.
-Value* as_reduction(Builder& builder, const Op& dot, const Side& lhs, const Side& rhs) {
+Value* as_reduction(Builder& builder, const Op& dot, const Side& lhs, const Side& rhs, bool thin) {
   const DType result = dot.result()->type.dtype;
   const DType given = std::max(lhs.value->type.dtype, rhs.value->type.dtype);
   DType sum = result;
@@ -108,7 +130,7 @@ Value* as_reduction(Builder& builder, const Op& dot, const Side& lhs, const Side
     for (const int64_t axis : axes) places[axis] = first++;
   };
   const auto small_rank = std::ssize(small.free);
-  if (lhs.size(lhs.contracted) <= kMaxFusedDepth) {
+  if (lhs.size(lhs.contracted) <= (thin ? kThinSide : kMaxFusedDepth)) {
     const Dims leading = concat(large.contracted, large.batch);
     place(large_axes, leading, 0);
     place(large_axes, large.free, std::ssize(leading) + (lhs_leads ? 0 : small_rank));
@@ -125,9 +147,10 @@ Value* as_reduction(Builder& builder, const Op& dot, const Side& lhs, const Side
   for (size_t i = 0; i < small.contracted.size(); ++i)
     small_axes[small.contracted[i]] = large_axes[large.contracted[i]];
 
-  Value* products = builder.map(
-      OpKind::kMultiply, {builder.broadcast(builder.convert(small.value, sum), dims, small_axes),
-                          builder.broadcast(builder.convert(large.value, sum), dims, large_axes)});
+  Value* products =
+      builder.map(OpKind::kMultiply,
+                  {spread(builder, builder.convert(small.value, sum), dims, small_axes, thin),
+                   spread(builder, builder.convert(large.value, sum), dims, large_axes, thin)});
   const Dims summed = pick(large_axes, large.contracted);
   Value* sums = builder.reduce({products, builder.splat({sum, {}}, 0)}, summed,
                                combiner_region(OpKind::kAdd, sum))[0];
@@ -179,7 +202,8 @@ void lower_dots(Region& body, Target& target) {
     Side rhs = side_of(op, 1);
     contract_in_stored_order(lhs, rhs);
     Value* result = as_matmul(builder, op, lhs, rhs, target);
-    if (result == nullptr) result = as_reduction(builder, op, lhs, rhs);
+    const bool thin = result != nullptr && is_thin(lhs, rhs);
+    if (result == nullptr || thin) result = as_reduction(builder, op, lhs, rhs, thin);
     return Values{builder.convert(result, op.result()->type.dtype)};
   });
 }

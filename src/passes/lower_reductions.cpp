@@ -34,6 +34,13 @@ class ReductionLowering {
     if (!commutative()) {
       if (auto results = mark_commutative()) return results;
     }
+    // Gradients sum over axes of one element. As a map, that fuses with its neighbours.
+    if (const auto combiner = simple_combiner(op_.regions[0]);
+        combiner && inputs_[0]->type.elements() == op_.result()->type.elements()) {
+      const Dims& dims = op_.result()->type.dims;
+      return Values{builder_.map(
+          *combiner, {builder_.broadcast(initial(0), dims), builder_.reshape(inputs_[0], dims)})};
+    }
     if (commutative() && inputs_.size() == 1) {
       if (const Op* transpose = defined_by(inputs_[0], OpKind::kTranspose)) {
         return reduce_before(*transpose);

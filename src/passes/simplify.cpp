@@ -143,6 +143,7 @@ Value* simplify_slice(Builder& builder, const Op& op) {
 
 // Converting to a wider float and back changes nothing.
 Value* simplify_convert(const Op& op) {
+  if (op.attributes.has("held")) return nullptr;
   Value* operand = op.operands[0];
   const TensorType& type = op.result()->type;
   const Op* inner = defined_by(operand, OpKind::kConvert);

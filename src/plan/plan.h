@@ -131,6 +131,10 @@ struct HostThunk {
   std::vector<Slice> results;
   std::vector<TensorType> operand_types;
   std::vector<TensorType> result_types;
+  // Whether it moves several entries of a queue. Each slice but the last then has room for many
+  // tensors of its type, and the last is an i32 that counts them. An infeed or recv with operands
+  // puts entries back: its last slice holds two i32, the first of them and the end.
+  bool is_batch = false;
 };
 
 // One unit of device work. Bodies and branches may be empty.

@@ -1,6 +1,8 @@
 #include "runtime/feed.h"
 
 #include <algorithm>
+#include <array>
+#include <iterator>
 #include <utility>
 
 #include "base/text.h"
@@ -27,6 +29,17 @@ std::shared_ptr<std::byte> host_memory(int64_t bytes) {
   return {new std::byte[bytes], std::default_delete<std::byte[]>()};
 }
 
+// The last operand of a batch.
+std::array<int32_t, 2> counts_of(const HostThunk& thunk, const Bindings& bindings, Queue& queue) {
+  std::array<int32_t, 2> counts{};
+  const Slice& slice = thunk.operands.back();
+  queue.copy(reinterpret_cast<std::byte*>(counts.data()), bindings.address(slice), slice.bytes);
+  queue.wait();
+  // The loop that counts may have been cut short.
+  if (queue.cancelled()) throw Cancelled("the run was cancelled");
+  return counts;
+}
+
 }  // namespace
 
 Feed::Feed(Device& device, std::string name, std::vector<Signature> signatures, int64_t capacity)
@@ -50,7 +63,7 @@ void Feed::push(const Signature& types, std::span<const std::byte* const> leaves
       std::copy_n(leaves[i], bytes, entry.leaves[i].get());
     }
   }
-  put(std::move(entry), timeout, nullptr);
+  put({&entry, 1}, timeout, nullptr);
 }
 
 void Feed::push(const std::vector<Array>& leaves, Timeout timeout) {
@@ -69,7 +82,7 @@ void Feed::pop(const Signature& types, std::span<std::byte* const> leaves, Timeo
   for (size_t i = 0; i < types.size(); ++i) {
     on_device[i] = types[i].bytes() > 0 && device_.reaches(leaves[i]);
   }
-  const Entry entry = take(&known(types), timeout, nullptr);
+  const Entry entry = std::move(take(&known(types), timeout, nullptr)[0]);
   for (size_t i = 0; i < types.size(); ++i) {
     if (on_device[i]) {
       transfer(leaves[i], entry.leaves[i].get(), types[i].bytes());
@@ -80,7 +93,7 @@ void Feed::pop(const Signature& types, std::span<std::byte* const> leaves, Timeo
 }
 
 std::vector<Array> Feed::pop(Timeout timeout) {
-  const Entry entry = take(nullptr, timeout, nullptr);
+  const Entry entry = std::move(take(nullptr, timeout, nullptr)[0]);
   std::vector<Array> arrays;
   arrays.reserve(entry.leaves.size());
   for (size_t i = 0; i < entry.leaves.size(); ++i) {
@@ -105,22 +118,66 @@ void Feed::reset() {
 }
 
 void Feed::deliver(const HostThunk& thunk, const Bindings& bindings, Queue& queue) {
-  const Entry entry = take(&known(thunk.result_types), {}, &queue);
+  if (thunk.is_batch) return deliver_batch(thunk, bindings, queue);
+  const Entry entry = std::move(take(&known(thunk.result_types), {}, &queue)[0]);
   for (size_t i = 0; i < thunk.results.size(); ++i) {
     queue.copy(bindings.address(thunk.results[i]), entry.leaves[i].get(), thunk.results[i].bytes);
   }
   queue.wait();
 }
 
-void Feed::collect(const HostThunk& thunk, const Bindings& bindings, Queue& queue) {
-  Entry entry{&known(thunk.operand_types)};
+// The leaves of a batch are too small to have been uploaded early.
+void Feed::deliver_batch(const HostThunk& thunk, const Bindings& bindings, Queue& queue) {
+  const Signature& types = known(thunk.result_types);
+  const int64_t room = types.empty() ? 1 : thunk.results[0].bytes / types[0].bytes();
+  const std::vector<Entry> entries = take(&types, {}, &queue, room);
+  const auto count = static_cast<int32_t>(entries.size());
+  std::vector<std::vector<std::byte>> stacks(types.size());
+  for (size_t i = 0; i < types.size(); ++i) {
+    for (const Entry& entry : entries) {
+      stacks[i].insert(stacks[i].end(), entry.leaves[i].get(),
+                       entry.leaves[i].get() + types[i].bytes());
+    }
+    queue.copy(bindings.address(thunk.results[i]), stacks[i].data(), std::ssize(stacks[i]));
+  }
+  queue.copy(bindings.address(thunk.results.back()), reinterpret_cast<const std::byte*>(&count),
+             sizeof count);
   queue.wait();
-  for (const Slice& slice : thunk.operands) {
-    entry.leaves.push_back(host_memory(slice.bytes));
-    queue.copy(entry.leaves.back().get(), bindings.address(slice), slice.bytes);
+}
+
+void Feed::take_back(const HostThunk& thunk, const Bindings& bindings, Queue& queue) {
+  queue.wait();
+  const auto [first, end] = counts_of(thunk, bindings, queue);
+  if (first == end) return;
+  const std::vector<Entry> unused = download(thunk, bindings, queue, first, end);
+  const std::scoped_lock lock(mutex_);
+  entries_.insert(entries_.begin(), unused.begin(), unused.end());
+  taken_ -= end - first;
+  changed_.notify_all();
+}
+
+void Feed::collect(const HostThunk& thunk, const Bindings& bindings, Queue& queue) {
+  queue.wait();
+  std::vector<Entry> entries = download(thunk, bindings, queue, 0,
+                                        thunk.is_batch ? counts_of(thunk, bindings, queue)[0] : 1);
+  put(entries, {}, &queue);
+}
+
+std::vector<Feed::Entry> Feed::download(const HostThunk& thunk, const Bindings& bindings,
+                                        Queue& queue, int64_t first, int64_t end) const {
+  const Signature& types = known(thunk.operand_types);
+  std::vector<Entry> entries(end - first, Entry{&types});
+  for (size_t i = 0; i < types.size(); ++i) {
+    const int64_t bytes = types[i].bytes();
+    const std::shared_ptr<std::byte> stack = host_memory((end - first) * bytes);
+    queue.copy(stack.get(), bindings.address(thunk.operands[i]) + first * bytes,
+               (end - first) * bytes);
+    for (int64_t row = 0; row < end - first; ++row) {
+      entries[row].leaves.emplace_back(stack, stack.get() + row * bytes);
+    }
   }
   queue.wait();
-  put(std::move(entry), {}, &queue);
+  return entries;
 }
 
 const Feed::Signature& Feed::known(const Signature& types) const {
@@ -148,16 +205,21 @@ void Feed::await(std::unique_lock<std::mutex>& lock, Timeout timeout, const Queu
   throw Cancelled("the run was cancelled");
 }
 
-void Feed::put(Entry entry, Timeout timeout, const Queue* run) {
-  std::unique_lock lock(mutex_);
-  await(lock, timeout, run, [&] { return closed_ || std::ssize(entries_) < capacity_; });
-  if (closed_) throw FeedClosed(strf("{} is closed", name_));
-  entries_.push_back(std::move(entry));
-  lock.unlock();
-  changed_.notify_all();
+void Feed::put(std::span<Entry> entries, Timeout timeout, const Queue* run) {
+  while (!entries.empty()) {
+    std::unique_lock lock(mutex_);
+    await(lock, timeout, run, [&] { return closed_ || std::ssize(entries_) < capacity_; });
+    if (closed_) throw FeedClosed(strf("{} is closed", name_));
+    const int64_t count = std::min(capacity_ - std::ssize(entries_), std::ssize(entries));
+    std::ranges::move(entries.first(count), std::back_inserter(entries_));
+    entries = entries.subspan(count);
+    lock.unlock();
+    changed_.notify_all();
+  }
 }
 
-Feed::Entry Feed::take(const Signature* types, Timeout timeout, const Queue* run) {
+std::vector<Feed::Entry> Feed::take(const Signature* types, Timeout timeout, const Queue* run,
+                                    int64_t most) {
   std::unique_lock lock(mutex_);
   await(lock, timeout, run, [&] { return closed_ || !entries_.empty(); });
   if (entries_.empty()) {
@@ -168,12 +230,15 @@ Feed::Entry Feed::take(const Signature* types, Timeout timeout, const Queue* run
     throw InputError(strf("entry {} of {} is {}, where {} was wanted", taken_, name_,
                           text_of(*entries_.front().types), text_of(*types)));
   }
-  Entry entry = std::move(entries_.front());
-  entries_.pop_front();
-  ++taken_;
+  std::vector<Entry> taken;
+  do {
+    taken.push_back(std::move(entries_.front()));
+    entries_.pop_front();
+    ++taken_;
+  } while (std::ssize(taken) < most && !entries_.empty() && entries_.front().types == types);
   lock.unlock();
   changed_.notify_all();
-  return entry;
+  return taken;
 }
 
 void Feed::transfer(std::byte* to, const std::byte* from, int64_t bytes) {

@@ -40,8 +40,9 @@ class Feed {
   // Drops all entries, and opens it again.
   void reset();
 
-  // The program's side. Both throw Cancelled once the queue is.
+  // The program's side. They throw Cancelled once the queue is.
   void deliver(const HostThunk& thunk, const Bindings& bindings, Queue& queue);
+  void take_back(const HostThunk& thunk, const Bindings& bindings, Queue& queue);
   void collect(const HostThunk& thunk, const Bindings& bindings, Queue& queue);
 
  private:
@@ -55,8 +56,14 @@ class Feed {
   template <typename Ready>
   void await(std::unique_lock<std::mutex>& lock, Timeout timeout, const Queue* run,
              const Ready& ready);
-  void put(Entry entry, Timeout timeout, const Queue* run);
-  Entry take(const Signature* types, Timeout timeout, const Queue* run);
+  void put(std::span<Entry> entries, Timeout timeout, const Queue* run);
+  // At least one.
+  std::vector<Entry> take(const Signature* types, Timeout timeout, const Queue* run,
+                          int64_t most = 1);
+  void deliver_batch(const HostThunk& thunk, const Bindings& bindings, Queue& queue);
+  // Those from `first` up to `end` of the thunk's operands.
+  std::vector<Entry> download(const HostThunk& thunk, const Bindings& bindings, Queue& queue,
+                              int64_t first, int64_t end) const;
   void transfer(std::byte* to, const std::byte* from, int64_t bytes);
 
   Device& device_;

@@ -75,8 +75,7 @@ HostServices::HostServices(Device& device, const Plan& plan, const RuntimeOption
     }
     Uses& feed = uses[{thunk->action, thunk->channel}];
     feed.name = "the " + describe(*thunk);
-    const auto& types =
-        gives_to_program(thunk->action) ? thunk->result_types : thunk->operand_types;
+    const auto& types = thunk->results.empty() ? thunk->operand_types : thunk->result_types;
     if (std::ranges::count(feed.signatures, types) == 0) feed.signatures.push_back(types);
   });
   for (const auto& [key, feed] : uses) {
@@ -100,6 +99,8 @@ void HostServices::reset_feeds() {
 void HostServices::perform(const HostThunk& thunk, const Bindings& bindings, Queue& queue) {
   if (thunk.action == HostAction::kCustomCall) {
     call(custom_calls_.at(thunk.target), thunk, bindings, queue);
+  } else if (gives_to_program(thunk.action) && !thunk.operands.empty()) {
+    feed(thunk.action, thunk.channel)->take_back(thunk, bindings, queue);
   } else if (gives_to_program(thunk.action)) {
     feed(thunk.action, thunk.channel)->deliver(thunk, bindings, queue);
   } else {

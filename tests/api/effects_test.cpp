@@ -50,6 +50,28 @@ TEST_P(Effects, OneThreadCanTalkToARunOnAStream) {
   }
 }
 
+// The loop takes all the entries that wait, so it must put back those beyond its end.
+TEST_P(Effects, ARunLeavesTheEntriesThatItDoesNotUse) {
+  for (const int32_t mode : {REPRISE_MODE_AUTO, REPRISE_MODE_GRAPH}) {
+    reprise_compile_options options = source(kEcho);
+    options.mode = mode;
+    const Executable echo(device, options);
+    const std::array numbers{3, 0, 4, 5, 0, 0, 9};
+    for (int32_t number : numbers) echo.push({tensor(number)}, 4);
+    for (const int32_t expected : {2, 3, 1}) {
+      int32_t turns = 0;
+      echo.run({}, {tensor(turns)});
+      EXPECT_EQ(turns, expected);
+    }
+    int32_t answer = 0;
+    for (size_t i = 0; i + 1 < numbers.size(); ++i) {
+      echo.pop({tensor(answer)}, 5);
+      EXPECT_EQ(answer, 2 * numbers[i]);
+    }
+    expect_error(REPRISE_TIMED_OUT, "empty", [&] { echo.pop({tensor(answer)}, 5, 0.001); });
+  }
+}
+
 TEST_P(Effects, EachWayToEndAWaitHasItsCode) {
   std::optional<Executable> echo(std::in_place, device, source(kEcho));
   const Stream stream(device);

@@ -116,11 +116,11 @@ TEST_F(Programs, FeedsAreFilesWithARowForEachEntry) {
 TEST_F(Programs, AProfileHasATableAndATrace) {
   const Outcome outcome =
       reprise("profile sums.mlir --inputs 3.npz --infeed rows.npz --trace t.json");
-  EXPECT_THAT(outcome.out, ContainsRegex("#[0-9.]+ +3 .*% .* infeed"));
+  EXPECT_THAT(outcome.out, ContainsRegex("#[0-9.]+ +[1-3] .*% .* infeed"));
   const auto trace = nlohmann::json::parse(try_read_file(path("t.json")).value_or(""));
   size_t calls = 0;
   for (const auto& thunk : trace["thunks"]) calls += thunk["calls"].get<size_t>();
-  EXPECT_GT(calls, 9);
+  EXPECT_GT(calls, 5);
   EXPECT_EQ(trace["traceEvents"].size(), calls);
   const auto plan = nlohmann::json::parse(reprise("explain sums.mlir --json").out);
   EXPECT_THAT(plan["thunks"].dump(), ContainsRegex(R"("bodies":.*"kind":"host")"));

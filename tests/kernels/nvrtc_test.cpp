@@ -107,6 +107,11 @@ TEST_P(Nvrtc, BuildsScattersSortsAndTransposes) {
   build();
 }
 
+TEST_P(Nvrtc, BuildsKernelsOfSeveralStages) {
+  unit_.add(packing_samples());
+  build();
+}
+
 TEST_P(Nvrtc, BuildsKernelsOfHugeTensors) {
   for (const HugeCase& huge : huge_cases()) unit_.add(huge.write(huge.dims).program);
   build();
@@ -135,7 +140,9 @@ TEST(NvrtcSamples, UseEveryKindOfStageAndEveryFunctionOfThePrelude) {
   unit.add(reduction_samples());
   unit.add(indexing_samples());
   unit.add_special_functions_in_a_grid();
-  for (const char* kind : {"map", "rows", "columns", "update", "scatter", "sort", "merge"}) {
+  unit.add(packing_samples());
+  for (const char* kind :
+       {"map", "rows", "columns", "update", "scatter", "sort", "merge", "copies"}) {
     EXPECT_NE(unit.source().find(std::string("RP_KERNEL(") + kind), std::string::npos) << kind;
   }
   // The definitions and the calls within the prelude's part for CUDA.

@@ -30,10 +30,13 @@ using Samples = std::vector<KernelSample>;
 Samples reduction_samples();
 Samples indexing_samples();
 Samples structure_samples();
+// Each becomes fewer kernels than it has stages.
+Samples packing_samples();
 
 inline Samples all_samples() {
   Samples all;
-  for (const Samples& some : {reduction_samples(), indexing_samples(), structure_samples()}) {
+  for (const Samples& some :
+       {reduction_samples(), indexing_samples(), structure_samples(), packing_samples()}) {
     all.insert(all.end(), some.begin(), some.end());
   }
   return all;

@@ -51,6 +51,35 @@ TEST_P(Kernels, MatchTheReferenceOnTheGpu) {
 INSTANTIATE_TEST_SUITE_P(Samples, Kernels, ::testing::ValuesIn(all_samples()),
                          ::testing::PrintToStringParamName());
 
+TEST(PackedStages, ShareKernels) {
+  LargeTarget target;
+  std::vector<size_t> thunks;
+  for (const KernelSample& sample : packing_samples()) {
+    thunks.push_back(
+        compile(parse_stablehlo(sample.program().text, "sample.mlir"), target).thunks.size());
+  }
+  EXPECT_EQ(thunks, (std::vector<size_t>{1, 1, 2, 2}));
+}
+
+// Weights are on their way while the kernel before still runs, but what that one writes is not.
+TEST(PackedStages, LoadOnlyArgumentsEarly) {
+  LargeTarget target;
+  OpWriter w;
+  const Tensor sums = w.sum(w.whole_numbers({DType::kF32, {900, 4096}}), {0});
+  const Tensor scaled = w.map("multiply", {w.reverse(sums, {0}), w.whole_numbers(sums.type)});
+  const Plan plan = compile(parse_stablehlo(w.finish({scaled}).text, "sample.mlir"), target);
+  const auto& call = std::get<KernelThunk>(plan.thunks.back().work);
+  const std::string& source = plan.kernels[call.kernel].source;
+  const size_t first = source.find(".early0(");
+  ASSERT_LT(first, source.find("RP_WAIT"));
+  const std::string early = source.substr(first, source.find("RP_WAIT") - first);
+  for (size_t i = 0; i < call.arguments.size(); ++i) {
+    EXPECT_EQ(early.find("RP_ARGUMENT(" + std::to_string(i) + ")") != std::string::npos,
+              call.arguments[i].space == Space::kArgument)
+        << early;
+  }
+}
+
 class Calls : public DeviceTest {};
 
 TEST_P(Calls, WorkInFunctionsLoopsAndReducers) {

@@ -44,7 +44,7 @@ TEST(Ladder, HoldsSmallWeightsInOneBlock) {
 // The inputs' half of the weights is multiplied before the loop, or the rest would not fit.
 TEST(Ladder, SpreadsLargerWeightsOverAClusterWithOneExchange) {
   EXPECT_THAT(note_for(recurrent_network(8, 256, 50)),
-              AllOf(StartsWith("one kernel: a cluster of 8"), HasSubstr(" 1 team barriers")));
+              AllOf(StartsWith("one kernel: a cluster of 8"), HasSubstr(" 1 exchanges")));
 }
 
 TEST(Ladder, TakesAGridWhereThereAreNoClusters) {
@@ -60,8 +60,9 @@ TEST(Ladder, KeepsTheLanesOfAGradientApart) {
 
 TEST(Ladder, TakesSeveralTurnsOfAStencilForEachExchange) {
   const Plan plan = plan_of(stencil(256, 800));
-  EXPECT_THAT(loop_notes(plan), ElementsAre(HasSubstr(" 1 team barriers")));
-  EXPECT_THAT(plan.kernels.front().source + plan.kernels.back().source, HasSubstr(" < 100; "));
+  EXPECT_THAT(loop_notes(plan), ElementsAre(HasSubstr(" 1 exchanges")));
+  EXPECT_THAT(plan.kernels.front().source + plan.kernels.back().source,
+              ::testing::ContainsRegex("n0 < [124]00; "));
 }
 
 TEST(Ladder, NeverAsksForMoreBlocksThanCanBeResident) {

@@ -1,4 +1,9 @@
+#include "formats/stablehlo_text.h"
 #include "loops/random_loop.h"
+#include "loops/samples.h"
+#include "reference/interpreter.h"
+#include "runtime/executable.h"
+#include "support/programs.h"
 #include "support/rungs.h"
 #include "support/seeds.h"
 
@@ -21,6 +26,29 @@ TEST_P(RandomLoops, MatchTheReference) {
 }
 
 REPRISE_ON_EVERY_RUNG(RandomLoops);
+
+// The host's own teams have two or four blocks. In larger ones, parts are thin or lie past the end.
+class LargeTeams : public ::testing::TestWithParam<LoopRung> {};
+
+TEST_P(LargeTeams, MatchTheReferenceOnTheHost) {
+  HopperTarget target;
+  // The host has no room for the fibers of a whole grid.
+  if (GetParam() == LoopRung::kGrid) target.size = 32;
+  for (const uint64_t seed : chosen_seeds(24)) {
+    const TestProgram program = random_loop(seed);
+    const Module module = parse_stablehlo(program.text, "loop.mlir");
+    const Plan plan = compile(module, target, {.loop_rung = GetParam()});
+    const auto host = open_host_device({.shuffle_seed = seed});
+    EXPECT_TRUE(equal_results(Executable(*host, plan).run(program.arguments),
+                              interpret(module, program.arguments)))
+        << "REPRISE_SEED_FIRST=" << seed << " REPRISE_SEED_COUNT=1";
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Rungs, LargeTeams, ::testing::Values(LoopRung::kCluster, LoopRung::kGrid),
+                         [](const auto& test) {
+                           return test.param == LoopRung::kGrid ? "grid" : "cluster";
+                         });
 
 }  // namespace
 }  // namespace reprise

@@ -12,7 +12,7 @@ namespace reprise {
 // An H100's limits, without libraries.
 class HopperTarget : public Target {
  public:
-  int multiprocessors() const override { return 132; }
+  int multiprocessors() const override { return size; }
   KernelLimits kernel_limits() const override { return limits; }
   bool accepts(const LibraryProblem&) override { return false; }
   std::vector<std::optional<LibraryChoice>> choose_algorithms(
@@ -20,6 +20,7 @@ class HopperTarget : public Target {
     return std::vector<std::optional<LibraryChoice>>(problems.size());
   }
 
+  int size = 132;
   KernelLimits limits{227 << 10, 8, true, true};
 };
 

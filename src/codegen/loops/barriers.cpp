@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "codegen/loops/loop_program.h"
 
@@ -24,18 +25,25 @@ class BarrierPlacer {
  public:
   explicit BarrierPlacer(const std::vector<Storage>& storages) : storages_(storages) {}
 
-  // A team waits just before it first reads what it has exchanged.
-  void place_team_barriers(Tasks& tasks) {
+  // A team trades or waits just before it first reads what it has exchanged.
+  void place_exchanges(Tasks& tasks) {
+    std::set<int> untraded;
     std::set<int> unseen;
-    for (Task& task : tasks) {
+    for (Task& task : std::exchange(tasks, {})) {
+      if (reads_any(task, untraded)) {
+        tasks.push_back({.kind = Task::Kind::kTrade, .writes = {untraded.begin(), untraded.end()}});
+        untraded.clear();
+      }
       if (reads_any(task, unseen)) {
         task.wait = Task::Wait::kTeam;
         unseen.clear();
       }
       for (const int storage : task.writes) {
+        if (storages_[storage].pieces) untraded.insert(storage);
         if (storages_[storage].home == Home::kExchange) unseen.insert(storage);
       }
-      for (Tasks& body : task.bodies) place_team_barriers(body);
+      for (Tasks& body : task.bodies) place_exchanges(body);
+      tasks.push_back(std::move(task));
     }
   }
 
@@ -88,7 +96,7 @@ class BarrierPlacer {
       accesses.push_back({task.reads[i], false, is_own ? run_length : 0});
     }
     for (const int storage : task.writes) {
-      const bool is_own = is_copy || stage->kind == Stage::Kind::kMap;
+      const bool is_own = is_copy || (stage != nullptr && stage->kind == Stage::Kind::kMap);
       accesses.push_back({storage, true, is_own ? run_length : 0});
     }
     if (task.scratch) accesses.push_back({*task.scratch, true, 0});
@@ -122,7 +130,7 @@ class BarrierPlacer {
 void place_barriers(LoopProgram& program) {
   if (program.geometry.scope == TeamScope::kThread) return;
   BarrierPlacer placer(program.storages);
-  placer.place_team_barriers(program.tasks);
+  placer.place_exchanges(program.tasks);
   placer.place_block_barriers(program.tasks, {});
 }
 

@@ -131,11 +131,9 @@ void lay_out(LoopProgram& program, const PrivateValues& privates, int64_t shared
     keep_scalars_private(program);
   }
 
+  write_stages(program, privates);
   for_each_task(program.tasks, [&](Task& task) {
-    if (task.stage == nullptr) return;
-    task.code =
-        emit_stage(*task.stage, privates, 1, {.threads = task.is_repeated ? 1 : geometry.threads});
-    if (task.code.shared_bytes == 0) return;
+    if (task.stage == nullptr || task.code.shared_bytes == 0) return;
     task.scratch = static_cast<int>(program.storages.size());
     program.storages.push_back({Home::kShared, {DType::kU8, {task.code.shared_bytes}}});
   });

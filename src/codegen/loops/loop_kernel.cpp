@@ -1,9 +1,11 @@
 #include <algorithm>
+#include <numeric>
 
 #include "base/hash.h"
 #include "base/text.h"
 #include "codegen/loops/loop_program.h"
 #include "codegen/scalar_ops.h"
+#include "codegen/stage_functions.h"
 
 namespace reprise {
 namespace {
@@ -12,8 +14,17 @@ using Home = Storage::Home;
 
 // Loops look at the cancel flag this often, unless they are known to end sooner.
 constexpr double kTurnsBetweenLooks = 1024;
-// Each group's barrier has a cache line of its own.
-constexpr int64_t kCounterWords = 32;
+// Each barrier and trade has cache lines of its own.
+constexpr int64_t kLineWords = 32;
+
+// What a trade moves at a time.
+int64_t word_bytes(const Storage& storage) {
+  return std::gcd(storage.pieces->run * storage_bytes(storage.type.dtype), 4);
+}
+
+int64_t words_in_run(const Storage& storage) {
+  return storage.pieces->run * storage_bytes(storage.type.dtype) / word_bytes(storage);
+}
 
 // With those of the loops inside it. Infinite if any count is unknown.
 double most_turns(const Task& task) {
@@ -53,7 +64,14 @@ class LoopKernelWriter {
       kernel.cluster_blocks = static_cast<int>(geometry_.blocks);
     }
     kernel.cooperative = geometry_.scope == TeamScope::kGrid;
-    out_.counter_words = kernel.cooperative ? groups_ * kCounterWords : 0;
+    counter_words_ = kernel.cooperative ? kLineWords : 0;
+    for (const Storage& storage : program.storages) {
+      first_cell_words_.push_back(counter_words_);
+      if (!storage.pieces) continue;
+      const int64_t cells = 2 * geometry_.blocks * storage.pieces->rows * words_in_run(storage);
+      counter_words_ += round_up(2 * cells, kLineWords);
+    }
+    out_.counter_words = groups_ * counter_words_;
     out_.scratch_bytes = groups_ * program.scratch_bytes_per_group;
   }
 
@@ -62,17 +80,15 @@ class LoopKernelWriter {
     declare_storages();
     write_tasks(program_.tasks);
 
-    std::string definitions;
-    for (size_t i = 0; i < functions_.size(); ++i) {
-      definitions += strf("RP_STAGE void stage{}{}", i, functions_[i]);
-    }
+    const std::string definitions = functions_.definitions();
     const std::string body = code_.finish();
     Kernel& kernel = out_.kernel;
     kernel.name = "loop_" + content_digest(strf("{} {} {} {}{}", kernel.blocks, kernel.threads,
                                                 kernel.shared_bytes, definitions, body));
-    kernel.source =
-        strf("namespace in_{0} {{\n{1}RP_KERNEL({0}, {2}, {3}) {{\n  RP_BEGIN();\n{4}}}\n}}\n",
-             kernel.name, definitions, kernel.threads, cancel_argument() + 1, body);
+    kernel.source = strf(
+        "namespace in_{0} {{\n{1}RP_KERNEL({0}, {2}, {3}) {{\n  RP_BEGIN();\n  "
+        "RP_WAIT();\n{4}}}\n}}\n",
+        kernel.name, definitions, kernel.threads, cancel_argument() + 1, body);
     return std::move(out_);
   }
 
@@ -107,13 +123,14 @@ class LoopKernelWriter {
     parts.push_back(strf("(i32)((u32)block % {}u)", geometry_.blocks));
     code_.line(strf("const RpPlace place = {{{{{}}}}};", join(parts, ", ")));
     code_.line("u32 turns = 0;");
+    code_.line("u32 last_look = rp_clock();");
     if (out_.scratch_bytes > 0) {
       code_.line(strf("u8* const scratch = (u8*)RP_ARGUMENT({}) + (i64)group * {};",
                       scratch_argument(), program_.scratch_bytes_per_group));
     }
     if (out_.counter_words > 0) {
       code_.line(strf("u32* const counter = (u32*)RP_ARGUMENT({}) + group * {};",
-                      counter_argument(), kCounterWords));
+                      counter_argument(), counter_words_));
       code_.line("u32 arrivals = 0;");
     }
   }
@@ -126,8 +143,18 @@ class LoopKernelWriter {
                         storage.type.elements()));
       } else if (storage.home == Home::kExchange) {
         code_.line(strf("i64 copy{} = 0;", i));
+      } else if (const auto& pieces = storage.pieces) {
+        code_.line(
+            strf("RpTrade<u{0}, {1}, {2}, {3}, {4}, {5}> trade{6}{{(u{0}*)(worker.shared + {7}), "
+                 "(u64*)(counter + {8}), (u32)block % {2}u, 0}};",
+                 8 * word_bytes(storage), geometry_.threads, geometry_.blocks, pieces->neighbour,
+                 pieces->rows, words_in_run(storage), i, storage.place, first_cell_words_[i]));
       }
     }
+    for_each_task(program_.tasks, [&](const Task& task) {
+      if (task.stage == nullptr || task.code.members.empty()) return;
+      code_.line(strf("{} ahead{};", functions_.name_of(task.code), task.object));
+    });
   }
 
   std::string pointer(int number) const {
@@ -163,6 +190,12 @@ class LoopKernelWriter {
         case Task::Kind::kStage:
           write_stage(task);
           break;
+        case Task::Kind::kFetch:
+          write_fetch(task);
+          break;
+        case Task::Kind::kTrade:
+          write_trade(task);
+          break;
         case Task::Kind::kCopy:
           write_copy(task);
           break;
@@ -179,13 +212,33 @@ class LoopKernelWriter {
     }
   }
 
+  std::string takes_part(const Task& task) const {
+    const bool all_do = task.is_repeated || task.code.threads == geometry_.threads;
+    return all_do ? "" : strf("worker.thread < {}", task.code.threads);
+  }
+
+  void write_fetch(const Task& task) {
+    std::string pointers;
+    for (const int storage : task.reads) pointers += ", " + pointer(storage);
+    code_.when(takes_part(task), [&] {
+      code_.line(
+          strf("ahead{}.early{}(worker, place, 0{});", task.object, task.early_function, pointers));
+    });
+  }
+
+  void write_trade(const Task& task) {
+    std::vector<std::string> collections;
+    for (const int storage : task.writes) {
+      code_.line(strf("trade{}.post(worker);", storage));
+      collections.push_back(strf("trade{}.collect(worker)", storage));
+    }
+    code_.line(strf("while (rp_must_wait(worker, {})) {{}}", join(collections, " & ")));
+  }
+
   void write_stage(const Task& task) {
     const StageCode& stage = task.code;
-    const std::string function = strf("(RpWorker worker, RpPlace place, i32 tile, {}) {{\n{}}}\n",
-                                      stage.parameters, stage.body);
-    const auto number = std::ranges::find(functions_, function) - functions_.begin();
-    if (number == std::ssize(functions_)) functions_.push_back(function);
-
+    const std::string callee =
+        stage.members.empty() ? functions_.name_of(stage) : strf("ahead{}", task.object);
     std::string pointers;
     for (const int storage : task.reads) pointers += ", " + pointer(storage);
     for (const int storage : task.writes) {
@@ -197,10 +250,9 @@ class LoopKernelWriter {
     const std::string worker =
         task.scratch ? strf("rp_with_shared(worker, {})", program_.storages[*task.scratch].place)
                      : "worker";
-    const bool uses_all = task.is_repeated || stage.threads == geometry_.threads;
-    code_.when(uses_all ? "" : strf("worker.thread < {}", stage.threads), [&] {
+    code_.when(takes_part(task), [&] {
       code_.loop(stage.tiles, [&](const Index& tile) {
-        code_.line(strf("stage{}({}, place, {}{});", number, worker, code_.text(tile), pointers));
+        code_.line(strf("{}({}, place, {}{});", callee, worker, code_.text(tile), pointers));
         if (task.scratch && stage.tiles > 1) wait(Task::Wait::kBlock);
       });
     });
@@ -223,7 +275,8 @@ class LoopKernelWriter {
 
   // All threads of a team must leave on the same turn, so one of them looks for all.
   void leave_if_cancelled() {
-    const std::string look = strf("rp_load_relaxed((u32*)RP_ARGUMENT({}))", cancel_argument());
+    const std::string look =
+        strf("rp_is_cancelled((u32*)RP_ARGUMENT({}), last_look)", cancel_argument());
     if (geometry_.scope == TeamScope::kThread) return code_.line(strf("if ({}) return;", look));
     const char* vote = geometry_.blocks > 1 ? "*(u32*)scratch" : "*(u32*)worker.shared";
     code_.line(
@@ -264,8 +317,10 @@ class LoopKernelWriter {
   const Geometry& geometry_;
   int64_t groups_;
   CodeWriter code_;
-  // Equal stages share a function.
-  std::vector<std::string> functions_;
+  StageFunctions functions_{"RpWorker worker, RpPlace place, i32 tile"};
+  // Of each group, and where each storage's cells start among them.
+  int64_t counter_words_ = 0;
+  std::vector<int64_t> first_cell_words_;
   LoopKernel out_;
 };
 

@@ -24,6 +24,17 @@ struct Geometry {
   int64_t groups() const { return product(lane_parts); }
 };
 
+// How the blocks of a team fill in each other's pieces of a storage in shared memory. The pieces
+// travel through device memory, each word with a tag that says which exchange it belongs to, so
+// that no barrier is needed. The storage is [rows][pieces][run].
+struct Pieces {
+  // If 0, there is a piece for each block. Else there are two: the block's own, and that of the
+  // block so many further on.
+  int64_t neighbour = 0;
+  int64_t rows = 1;
+  int64_t run = 1;
+};
+
 struct Storage {
   enum class Home : uint8_t {
     // A buffer of the kernel's caller.
@@ -40,13 +51,15 @@ struct Storage {
   TensorType type;
   // The argument's number, or an offset in shared memory or in the group's scratch.
   int64_t place = 0;
+  std::optional<Pieces> pieces;
 };
 
 struct Task;
 using Tasks = std::vector<Task>;
 
 struct Task {
-  enum class Kind : uint8_t { kStage, kCopy, kLoop, kLeaveUnless, kCase };
+  // kFetch runs an early function of a later stage, and kTrade fills in the pieces of its `writes`.
+  enum class Kind : uint8_t { kStage, kFetch, kCopy, kTrade, kLoop, kLeaveUnless, kCase };
   enum class Wait : uint8_t { kNothing, kBlock, kTeam };
 
   Kind kind = Kind::kStage;
@@ -61,6 +74,9 @@ struct Task {
   StageCode code;
   // Whether every thread does all of it, for storages of its own.
   bool is_repeated = false;
+  // Names the object of a stage with early functions, for it and its fetches.
+  int object = 0;
+  size_t early_function = 0;
   // The storage for the stage's own shared memory.
   std::optional<int> scratch;
   // What must happen before it starts.
@@ -96,7 +112,11 @@ void for_each_task(AnyTasks& tasks, const Visit& visit) {
 // memory only as far as it must to stay within `shared_limit`.
 void lay_out(LoopProgram& program, const PrivateValues& privates, int64_t shared_limit);
 
-// Makes tasks wait wherever one thread needs what another did.
+// Writes the code of the stages. Those of the outer loop load ahead what they can: into registers
+// for all turns if it never changes, or else as early in the turn as its addresses are known.
+void write_stages(LoopProgram& program, const PrivateValues& privates);
+
+// Makes tasks trade or wait wherever one thread needs what another did.
 void place_barriers(LoopProgram& program);
 
 // Memory that the kernel takes beyond the function's arguments.
@@ -104,7 +124,7 @@ struct LoopKernel {
   // Its arguments: those updated in place, the counters, those filled, the scratch, the other
   // arguments, and the cancel flag. The two that may be empty are then left out.
   Kernel kernel;
-  // Must be zero at the start.
+  // For barriers and trades. Must be zero at the start.
   int64_t counter_words = 0;
   int64_t scratch_bytes = 0;
 };

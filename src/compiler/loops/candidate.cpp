@@ -56,7 +56,17 @@ class TaskBuilder {
 
   int temporary_for(const Value* value) {
     const Op* share = defined_by(value, OpKind::kShare);
-    return add_storage(share != nullptr ? Home::kExchange : Home::kShared, value->type);
+    const bool is_traded = share != nullptr && share->attributes.has("neighbour");
+    const int storage =
+        add_storage(share == nullptr || is_traded ? Home::kShared : Home::kExchange, value->type);
+    if (is_traded) {
+      const TensorType& piece = share->operands[0]->type;
+      const int64_t rows =
+          product({piece.dims.begin(), piece.dims.begin() + share->attributes.integer("exchange")});
+      program_.storages[storage].pieces = {share->attributes.integer("neighbour"), rows,
+                                           piece.elements() / rows};
+    }
+    return storage;
   }
 
   Tasks tasks_of(const RegionBuffers& region, const std::vector<int>& destinations) {

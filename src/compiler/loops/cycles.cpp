@@ -16,7 +16,10 @@ constexpr double kUnknownInnerTurns = 8;
 constexpr double kKernelCycles = 1.0 * kCyclesPerMicrosecond;
 constexpr double kMatmulCycles = 3.3 * kCyclesPerMicrosecond;
 constexpr double kConditionalNodeCycles = 4.1 * kCyclesPerMicrosecond;
-constexpr double kGridBarrierCycles = 1.3 * kCyclesPerMicrosecond;
+constexpr double kGridBarrierCycles = 1.1 * kCyclesPerMicrosecond;
+constexpr double kClusterTradeCycles = 0.35 * kCyclesPerMicrosecond;
+constexpr double kGridTradeCycles = 0.5 * kCyclesPerMicrosecond;
+constexpr double kTradeCyclesPerBlock = 4;
 constexpr double kBlockBarrierCycles = 0.04 * kCyclesPerMicrosecond;
 
 constexpr double kSharedLatency = 30;
@@ -32,6 +35,7 @@ constexpr int64_t kRegisterBytes = 768;
 constexpr double kInstructionsPerCycle = 128;
 constexpr double kMatmulProductsPerCycle = 768;
 constexpr double kCacheBytesPerCycle = 32;
+constexpr double kSharedWordsPerCycle = 12;
 constexpr int64_t kResidentThreads = 1024;
 
 // What one block takes if it is alone, and what it takes of a multiprocessor's time.
@@ -55,6 +59,7 @@ class KernelModel {
     for (const Task& task : tasks) {
       load.latency += wait_cycles(task.wait);
       if (task.stage != nullptr) load.add(of_stage(task), 1);
+      if (task.kind == Task::Kind::kTrade) load.latency += trade_cycles(task);
       if (task.kind == Task::Kind::kCopy) load.add(of_copy(task), 1);
       for (const Tasks& body : task.bodies) {
         const double turns =
@@ -74,6 +79,16 @@ class KernelModel {
                                                           : kGridBarrierCycles;
   }
 
+  double trade_cycles(const Task& task) const {
+    double bytes = 0;
+    for (const int storage : task.writes)
+      bytes += static_cast<double>(program_.storages[storage].type.bytes());
+    // With their tags. All blocks poll the same lines.
+    const bool is_grid = program_.geometry.scope == TeamScope::kGrid;
+    return (is_grid ? kGridTradeCycles : kClusterTradeCycles) + 2 * bytes / kCacheBytesPerCycle +
+           kTradeCyclesPerBlock * static_cast<double>(program_.geometry.blocks);
+  }
+
   Load of_instructions(double each, int64_t threads, double bytes) const {
     const auto issued = static_cast<double>(is_thread_ ? 1 : round_up(threads, kWarp));
     const double occupation =
@@ -87,12 +102,24 @@ class KernelModel {
     return of_instructions(static_cast<double>(is_thread_ ? each : 4 * each), threads, 0);
   }
 
+  // A map's threads each read words of their own, often with conflicts between banks.
+  double shared_memory_cycles(const Task& task) const {
+    if (task.is_repeated || !task.stage->reductions.empty()) return 0;
+    double words = static_cast<double>(task.stage->elements * std::ssize(task.writes));
+    for (size_t i = 0; i < task.reads.size(); ++i) {
+      const Storage& storage = program_.storages[task.reads[i]];
+      if (storage.home == Home::kShared) words += task.code.loads[i] * task.code.threads;
+    }
+    return words / kSharedWordsPerCycle;
+  }
+
   Load of_stage(const Task& task) const {
     double bytes = 0;
     double latency = task.is_repeated ? 0 : kSharedLatency;
     for (size_t i = 0; i < task.reads.size(); ++i) {
       const Storage& storage = program_.storages[task.reads[i]];
       if (storage.home != Home::kArgument && storage.home != Home::kExchange) continue;
+      if (task.code.loads[i] <= 0) continue;
       // A team's barrier empties the nearest cache.
       if (program_.geometry.blocks == 1 && storage.type.bytes() <= kNearestCacheBytes) {
         latency = std::max(latency, kSharedLatency);
@@ -111,7 +138,7 @@ class KernelModel {
     }
     Load load = of_instructions(
         each, task.is_repeated ? program_.geometry.threads : task.code.threads, bytes);
-    load.latency += latency;
+    load.latency = std::max(load.latency, shared_memory_cycles(task)) + latency;
     return load;
   }
 

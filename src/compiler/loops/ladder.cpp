@@ -25,6 +25,7 @@ namespace {
 constexpr int64_t kMostOps = 2500;
 constexpr int64_t kMostGroups = int64_t{1} << 30;
 constexpr int64_t kMostBlockedTurns = 8;
+constexpr int64_t kMostTeamsInGrid = 8;
 // A turn this short leaves nothing for more threads to win.
 constexpr double kShortTurnCycles = 300;
 constexpr double kHeavyStageInstructions = 50'000;
@@ -126,7 +127,7 @@ std::vector<CarryAxis> large_carries(const LoopFunction& function, int64_t block
 }
 
 // Where a turn needs only nearby rows, several turns can follow one exchange of wider halos.
-int64_t turns_per_exchange(const Op& loop) {
+std::set<int64_t> turns_per_exchange(const Op& loop) {
   bool shifts = false;
   bool gathers = !loop.attributes.has("trip_count");
   int64_t ops = 1;
@@ -135,12 +136,15 @@ int64_t turns_per_exchange(const Op& loop) {
     shifts |= op.kind == OpKind::kSlice;
     gathers |= op.kind == OpKind::kReduce || op.kind == OpKind::kGather || is_control_flow(op.kind);
   });
-  if (!shifts || gathers) return 1;
+  if (!shifts || gathers) return {};
   const int64_t trips = loop.attributes.integer("trip_count");
-  int64_t turns =
-      std::max<int64_t>(std::min({kMostBlockedTurns, trips / 2, kMostOps / 4 / ops}), 1);
-  while (trips % turns != 0) --turns;
-  return turns;
+  std::set<int64_t> choices;
+  for (int64_t most = 2; most <= kMostBlockedTurns; most *= 2) {
+    int64_t turns = std::min({most, trips / 2, kMostOps / 4 / ops});
+    while (turns > 1 && trips % turns != 0) --turns;
+    if (turns > 1) choices.insert(turns);
+  }
+  return choices;
 }
 
 // One that more blocks could shorten by more than their barrier costs.
@@ -163,14 +167,18 @@ std::string describe(const LoopProgram& program) {
   std::string text = "one kernel: " + teams[static_cast<size_t>(geometry.scope)];
   if (geometry.groups() > 1) text += strf(" for each of {} groups of lanes", geometry.groups());
   if (geometry.scope == TeamScope::kThread) return text;
-  std::array<int, 3> waits{};
+  int barriers = 0;
+  int exchanges = 0;
   for (const Task& outer : program.tasks) {
     for (const Tasks& body : outer.bodies) {
-      for_each_task(body, [&](const Task& task) { ++waits[static_cast<size_t>(task.wait)]; });
+      for_each_task(body, [&](const Task& task) {
+        barriers += task.wait == Task::Wait::kBlock ? 1 : 0;
+        exchanges += task.wait == Task::Wait::kTeam || task.kind == Task::Kind::kTrade ? 1 : 0;
+      });
     }
   }
   return text + strf(", with {} bytes of shared memory, {} block barriers{}", program.shared_bytes,
-                     waits[1], geometry.blocks > 1 ? strf(" and {} team barriers", waits[2]) : "");
+                     barriers, geometry.blocks > 1 ? strf(" and {} exchanges", exchanges) : "");
 }
 
 class Ladder {
@@ -206,9 +214,16 @@ class Ladder {
                 std::max<int64_t>(multiprocessors * 7 / 8 / limits_.cluster_blocks, 1));
     }
     if (limits_.cooperative && may_try(LoopRung::kGrid, kClusterBarrierCycles / 2)) {
-      const auto blocks = static_cast<int64_t>(std::bit_floor(uint64_t(multiprocessors)));
-      try_teams(TeamScope::kGrid, blocks, 1);
-      try_teams(TeamScope::kGrid, blocks / 4, 4);
+      const auto all = static_cast<int64_t>(std::bit_floor(uint64_t(multiprocessors)));
+      for (int64_t groups = 1; groups <= kMostTeamsInGrid; groups *= 2) {
+        try_teams(TeamScope::kGrid, all / groups, groups);
+      }
+    }
+    // Tests force a team onto loops that are too small for a whole one.
+    if (best_.kernel == nullptr && forced_ == LoopRung::kCluster && limits_.cluster_blocks > 1) {
+      try_teams(TeamScope::kCluster, 2, 1);
+    } else if (best_.kernel == nullptr && forced_ == LoopRung::kGrid && limits_.cooperative) {
+      try_teams(TeamScope::kGrid, std::min<int64_t>(multiprocessors, 4), 1);
     }
     return conclude(as_graph);
   }
@@ -263,7 +278,9 @@ class Ladder {
     const std::vector<CarryAxis> seeds = large_carries(function, blocks);
     if (seeds.empty()) return;
     try_seeds(seeds);
-    if (const int64_t turns = turns_per_exchange(function.loop()); turns > 1) {
+    const LoopFunction rolled = function.clone();
+    for (const int64_t turns : turns_per_exchange(rolled.loop())) {
+      function = rolled.clone();
       unroll(function, turns);
       try_seeds(seeds);
     }

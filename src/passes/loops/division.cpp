@@ -168,7 +168,9 @@ class Divider {
     wanted.push_back(rows);
     const Need all = hull(wanted);
     if (all == rows) return;
-    out_.exchanged[value] = all && all->extent <= 2 * rows->step ? all : std::nullopt;
+    const bool is_near =
+        all && all->first >= -rows->step && all->first + all->extent <= 2 * rows->step;
+    out_.exchanged[value] = is_near ? all : std::nullopt;
   }
 
   // Nothing orders one part's reads and another's writes of a stack.

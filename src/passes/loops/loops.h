@@ -17,6 +17,10 @@ struct LaneMask {
 // Finds that mask in a `while`, of whose carries these vary.
 std::optional<LaneMask> find_lane_mask(const Op& loop, const Dims& carried);
 
+// A loop with short turns and small entries becomes two. The outer one takes as many entries as are
+// waiting, and gives the outputs together. The inner one has no feed, so it may become a kernel.
+void batch_feeds(Region& body);
+
 // In loops, a scatter of one window becomes a dynamic_update_slice.
 void update_instead_of_scattering(Region& body);
 

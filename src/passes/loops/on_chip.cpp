@@ -194,7 +194,10 @@ void copy_out_of_exchanges(LoopFunction& function) {
     while (source->op != nullptr && (is_view(source->op->kind) || only_repeats(*source->op))) {
       source = source->op->operands[0];
     }
-    if (is_exchange(source) && source->type.bytes() <= kMostCopiedBytes) reread.insert(source);
+    if (is_exchange(source) && !source->op->attributes.has("neighbour") &&
+        source->type.bytes() <= kMostCopiedBytes) {
+      reread.insert(source);
+    }
   });
   rewrite(function.body, [&](Builder& builder, Op& op) -> std::optional<Values> {
     if (reread.erase(op.result()) > 0) {

@@ -6,6 +6,11 @@
 namespace reprise {
 namespace {
 
+// Up to these sizes, a whole exchange or a neighbour's edge arrives sooner with tags than behind a
+// barrier.
+constexpr int64_t kMostTaggedBytes = 8 << 10;
+constexpr int64_t kMostTaggedEdgeBytes = 2 << 10;
+
 Value* slice_rows(Builder& builder, Value* value, int64_t axis, int64_t first, int64_t count) {
   Dims starts(value->type.dims.size());
   Dims sizes = value->type.dims;
@@ -46,7 +51,8 @@ class PartWriter {
     TensorType type = rows->type;
     const Window own{axis, type.dims[axis], 0, type.dims[axis]};
     type.dims[axis] *= level_.parts;
-    Attributes attributes{{"exchange", int64_t{1}}};
+    Attributes attributes{{"exchange", axis}};
+    if (type.bytes() <= kMostTaggedBytes) attributes.set("neighbour", int64_t{0});
     add_part_offset(attributes, own, level_);
     Value* all = builder.add_one(OpKind::kShare, {rows}, type, std::move(attributes));
     return slice_rows(builder, all, axis, 0, length);
@@ -57,8 +63,15 @@ class PartWriter {
     const int64_t axis = wide.axis;
     const auto from_neighbour = [&](int64_t start, int64_t count, int64_t direction) {
       Value* edge = slice_rows(builder, own, axis, start, count);
-      return window_of(builder, exchange(builder, edge, axis, count * level_.parts),
-                       {axis, count, direction * count, count}, level_);
+      TensorType type = edge->type;
+      if (type.bytes() > kMostTaggedEdgeBytes) {
+        return window_of(builder, exchange(builder, edge, axis, count * level_.parts),
+                         {axis, count, direction * count, count}, level_);
+      }
+      type.dims[axis] *= 2;
+      Value* both = builder.add_one(OpKind::kShare, {edge}, type,
+                                    {{"exchange", axis}, {"neighbour", direction}});
+      return slice_rows(builder, both, axis, count, count);
     };
     const int64_t before = -wide.first;
     const int64_t after = wide.extent - wide.step - before;
