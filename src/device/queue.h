@@ -27,7 +27,8 @@ class Queue {
   virtual void copy(std::byte* to, const std::byte* from, int64_t bytes) = 0;
   // Waits for all work so far, and throws a RunError if it failed.
   virtual void wait() = 0;
-  // A function that does as wait(), but only for the work up to this point.
+  // A function that does as wait(), but only for the work up to this point. It must not outlive
+  // the queue.
   virtual std::function<void()> mark() = 0;
 
   // For Bindings::cancel_flag.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bitset>
 #include <map>
+#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -88,6 +89,25 @@ void derive_edges(Sequence& sequence) {
     }
     std::reverse(thunk.after.begin(), thunk.after.end());
   }
+}
+
+std::vector<std::vector<int>> edges_across_trips(const Sequence& sequence) {
+  const auto count = static_cast<int>(sequence.size());
+  std::vector<std::vector<int>> edges;
+  // A plan that was not compiled may have edges but no slices. Its trips do not overlap.
+  if (std::ranges::any_of(sequence, [](const Thunk& thunk) { return thunk.writes.empty(); })) {
+    std::vector<int> all(count);
+    std::iota(all.begin(), all.end(), -count);
+    for (const Thunk& thunk : sequence) edges.push_back(thunk.after.empty() ? all : thunk.after);
+    return edges;
+  }
+  Sequence twice = sequence;
+  twice.insert(twice.end(), sequence.begin(), sequence.end());
+  derive_edges(twice);
+  for (int i = count; i < 2 * count; ++i) {
+    for (int& earlier : edges.emplace_back(std::move(twice[i].after))) earlier -= count;
+  }
+  return edges;
 }
 
 }  // namespace reprise

@@ -8,4 +8,8 @@ namespace reprise {
 // respects the edges computes what the sequence's own order does. Leaves nested sequences alone.
 void derive_edges(Sequence& sequence);
 
+// What each thunk waits for when the sequence runs again. Those of the run before count back from
+// -1.
+std::vector<std::vector<int>> edges_across_trips(const Sequence& sequence);
+
 }  // namespace reprise

@@ -13,9 +13,11 @@ namespace reprise::cuda {
 namespace {
 
 constexpr int kPortableClusterBlocks = 8;
+constexpr int64_t kFlagPageBytes = 4096;
+constexpr int64_t kCacheLineBytes = 64;
 constexpr std::chrono::seconds kLoadersPatience(1);
 
-// Streams of another priority do not share a hardware queue with the work that is to be stopped.
+// Streams of another priority do not share a hardware queue with the work that waits for them.
 Stream create_urgent_stream() {
   int lowest = 0;
   int highest = 0;
@@ -79,12 +81,21 @@ Context::Context(Card card) : card_(std::move(card)) {
   last_cooperative_ = create_event();
 }
 
-// A copy, since a memset is a kernel, for which a full GPU would have no room.
-void Context::store_now(std::byte* address, uint32_t value) const {
-  enter();
-  REPRISE_CU(cuMemcpyHtoDAsync, device_pointer(address), &value, sizeof value,
-             urgent_stream_.get());
-  REPRISE_CU(cuStreamSynchronize, urgent_stream_.get());
+std::shared_ptr<uint32_t> Context::allocate_flag() const {
+  const std::scoped_lock lock(flagging_);
+  if (free_flags_.empty()) {
+    std::byte* page = flag_pages_.emplace_back(allocate_pinned(kFlagPageBytes)).get();
+    for (int64_t offset = 0; offset < kFlagPageBytes; offset += kCacheLineBytes) {
+      free_flags_.push_back(reinterpret_cast<uint32_t*>(page + offset));
+    }
+  }
+  uint32_t* flag = free_flags_.back();
+  free_flags_.pop_back();
+  *flag = 0;
+  return {flag, [this](uint32_t* freed) {
+            const std::scoped_lock returning(flagging_);
+            free_flags_.push_back(freed);
+          }};
 }
 
 void Context::copy_now(std::byte* to, const std::byte* from, int64_t bytes) const {

@@ -52,9 +52,11 @@ class Context {
   DeviceMemory allocate(int64_t bytes) const;
   // The host's memory, which kernels reach at the same address.
   std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) const;
-  // These two work while kernels run, and are done when they return.
+  // A word of it that is zero. The host sets it without the driver, whose locks another thread may
+  // hold while it waits for the very work that is to be stopped.
+  std::shared_ptr<uint32_t> allocate_flag() const;
+  // Works while kernels run, and is done when it returns.
   void copy_now(std::byte* to, const std::byte* from, int64_t bytes) const;
-  void store_now(std::byte* address, uint32_t value) const;
   // For work with a cooperative kernel, which `launch` puts on the stream. It starts after all such
   // work before it, since two grids that were each half resident would wait for ever.
   void in_turn(CUstream stream, const std::function<void()>& launch) const;
@@ -86,6 +88,11 @@ class Context {
   // Threads that load or free.
   mutable int loaders_ = 0;
   mutable std::vector<std::shared_ptr<void>> unreleased_;
+
+  // Last, since freeing the pages takes the members above.
+  mutable std::mutex flagging_;
+  mutable std::vector<uint32_t*> free_flags_;
+  mutable std::vector<std::shared_ptr<std::byte>> flag_pages_;
 };
 
 }  // namespace reprise::cuda

@@ -44,8 +44,7 @@ class CudaDevice final : public Device {
       state_.options.dependent_launch = false;
       limits_.cluster_blocks = 1;
     }
-    state_.never_cancelled = context().allocate(sizeof(uint32_t));
-    context().store_now(state_.never_cancelled.get(), 0);
+    state_.never_cancelled = context().allocate_flag();
   }
 
   ~CudaDevice() override { context().drain(); }
@@ -137,7 +136,7 @@ class CudaDevice final : public Device {
   }
 
   std::unique_ptr<Queue> open_queue(std::optional<void*> native) override {
-    return std::make_unique<CudaQueue>(context(), native, allocate(sizeof(uint32_t)));
+    return std::make_unique<CudaQueue>(context(), native);
   }
 
   void upload(std::byte* to, const std::byte* from, int64_t bytes) override {

@@ -140,7 +140,7 @@ class CudaPlan final : public LoadedPlan {
 
   void launch(const Bindings& given) override {
     Bindings bindings = given;
-    bindings.cancel_flag = device_.never_cancelled.get();
+    bindings.cancel_flag = reinterpret_cast<std::byte*>(device_.never_cancelled.get());
     const auto known = std::ranges::find(graphs_, bindings, &CudaRecording::bindings);
     if (known != graphs_.end()) {
       graphs_.splice(graphs_.begin(), graphs_, known);

@@ -19,7 +19,7 @@ struct DeviceState {
   Routines routines{context};
   std::unique_ptr<ServiceKernels> services;
   // The cancel flag of the device's own queue.
-  DeviceMemory never_cancelled;
+  std::shared_ptr<uint32_t> never_cancelled;
   // See GraphCounts.
   std::atomic<int64_t> built = 0;
   std::atomic<int64_t> launched = 0;

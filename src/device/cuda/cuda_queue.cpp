@@ -7,8 +7,8 @@
 
 namespace reprise::cuda {
 
-CudaQueue::CudaQueue(const Context& context, std::optional<void*> native, DeviceMemory flag)
-    : context_(context), flag_(std::move(flag)) {
+CudaQueue::CudaQueue(const Context& context, std::optional<void*> native)
+    : context_(context), flag_(context.allocate_flag()) {
   context_.enter();
   if (native) {
     stream_ = static_cast<CUstream>(*native);
@@ -24,7 +24,6 @@ CudaQueue::CudaQueue(const Context& context, std::optional<void*> native, Device
     lanes_[0] = create_stream();
     stream_ = lanes_[0].get();
   }
-  context_.store_now(flag_.get(), 0);
 }
 
 CudaQueue::~CudaQueue() {
@@ -55,11 +54,19 @@ void CudaQueue::wait() {
 
 std::function<void()> CudaQueue::mark() {
   context_.enter();
-  const auto reached = std::make_shared<Event>(create_event());
-  REPRISE_CU(cuEventRecord, reached->get(), stream_);
-  return [&context = context_, reached] {
-    context.enter();
-    REPRISE_CU(cuEventSynchronize, reached->get());
+  std::unique_lock lock(marking_);
+  if (spare_marks_.empty()) spare_marks_.push_back(create_event());
+  CUevent reached = spare_marks_.back().release();
+  spare_marks_.pop_back();
+  lock.unlock();
+  const std::shared_ptr<CUevent_st> lent(reached, [this](CUevent event) {
+    const std::scoped_lock returning(marking_);
+    spare_marks_.emplace_back(event);
+  });
+  REPRISE_CU(cuEventRecord, reached, stream_);
+  return [this, lent] {
+    context_.enter();
+    REPRISE_CU(cuEventSynchronize, lent.get());
   };
 }
 

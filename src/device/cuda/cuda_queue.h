@@ -1,6 +1,8 @@
 #pragma once
 
 #include <array>
+#include <atomic>
+#include <mutex>
 #include <optional>
 #include <vector>
 
@@ -14,8 +16,7 @@ namespace reprise::cuda {
 // A stream, with the side streams and events that spreading thunks takes.
 class CudaQueue final : public Queue {
  public:
-  // `flag` is one word.
-  CudaQueue(const Context& context, std::optional<void*> native, DeviceMemory flag);
+  CudaQueue(const Context& context, std::optional<void*> native);
   ~CudaQueue() override;
 
   bool is_asynchronous() const override { return true; }
@@ -24,7 +25,7 @@ class CudaQueue final : public Queue {
   void copy(std::byte* to, const std::byte* from, int64_t bytes) override;
   void wait() override;
   std::function<void()> mark() override;
-  std::byte* cancel_flag() override { return flag_.get(); }
+  std::byte* cancel_flag() override { return reinterpret_cast<std::byte*>(flag_.get()); }
 
   // Lane 0 is the queue itself. These two make what they lack, in the current context.
   CUstream lane(int number);
@@ -33,15 +34,18 @@ class CudaQueue final : public Queue {
   Launch& launch() { return launch_; }
 
  private:
-  void store_flag(uint32_t value) override { context_.store_now(flag_.get(), value); }
+  void store_flag(uint32_t value) override { std::atomic_ref(*flag_).store(value); }
 
   const Context& context_;
-  DeviceMemory flag_;
+  std::shared_ptr<uint32_t> flag_;
   // The first is empty if the stream is the caller's.
   std::array<Stream, kLanes> lanes_;
   CUstream stream_ = nullptr;
   std::vector<Event> events_;
   Launch launch_;
+  // For marks, which end on another thread. Making an event takes a microsecond.
+  std::mutex marking_;
+  std::vector<Event> spare_marks_;
 };
 
 }  // namespace reprise::cuda

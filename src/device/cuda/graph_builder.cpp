@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "device/cuda/capture.h"
 #include "device/cuda/unrolling.h"
+#include "plan/edges.h"
 
 namespace reprise::cuda {
 namespace {
@@ -69,27 +70,33 @@ class GraphBuilder {
   }
 
  private:
-  Frontier add(CUgraph graph, Frontier entry, const Sequence& sequence) {
+  // In a later trip, a thunk waits only for what it needs of the trip before.
+  Frontier add(CUgraph graph, Frontier entry, const Sequence& sequence, int64_t trips = 1) {
+    if (sequence.empty() || trips == 0) return entry;
     const int64_t roots =
         std::ranges::count_if(sequence, [](const Thunk& thunk) { return thunk.after.empty(); });
     if (roots > 1 && entry.size() > 1 && roots * std::ssize(entry) > kMostCrossingEdges) {
       entry = add_service(graph, entry, parts_.services.nothing, {});
     }
-    if (sequence.empty()) return entry;
 
+    const auto count = static_cast<int>(sequence.size());
+    const auto later_trip =
+        trips > 1 ? edges_across_trips(sequence) : std::vector<std::vector<int>>();
     std::vector<Frontier> ends;
-    std::vector<bool> followed(sequence.size());
+    std::vector<bool> followed(count * trips);
     int last_cooperative = -1;
-    for (const Thunk& thunk : sequence) {
-      const int position = static_cast<int>(ends.size());
-      const bool chained = options_.serial && position > 0;
+    for (int position = 0; position < count * trips; ++position) {
+      const Thunk& thunk = sequence[position % count];
+      std::vector<int> after = position < count ? thunk.after : later_trip[position % count];
+      for (int& earlier : after) earlier += position / count * count;
+      if (options_.serial && position > 0) after = {position - 1};
       Frontier before;
-      for (const int earlier : chained ? std::vector{position - 1} : thunk.after) {
+      for (const int earlier : after) {
         expect(earlier >= 0 && earlier < position, "a thunk waits for one that is not earlier");
         merge_into(before, ends[earlier]);
         followed[earlier] = true;
       }
-      before = chained || !thunk.after.empty() ? without_repeats(before) : entry;
+      before = after.empty() ? entry : without_repeats(before);
       // Two grids that were each half resident would wait for ever.
       if (is_cooperative(parts_.plan, thunk)) {
         if (last_cooperative >= 0) {
@@ -208,16 +215,11 @@ class GraphBuilder {
       frontier = add_service(graph, frontier, parts_.services.start_count,
                              {handle, counter, static_cast<uint64_t>(shape.turns)});
       const auto loop = add_conditional(graph, frontier, handle, CU_GRAPH_COND_TYPE_WHILE, 1);
-      add_service(loop.bodies[0], add_trips(loop.bodies[0], {}, thunk.body, shape.copies),
+      add_service(loop.bodies[0], add(loop.bodies[0], {}, thunk.body, shape.copies),
                   parts_.services.count_down, {handle, counter, cancel_flag()});
       frontier = loop.end;
     }
-    return add_trips(graph, frontier, thunk.body, shape.remainder);
-  }
-
-  Frontier add_trips(CUgraph graph, Frontier frontier, const Sequence& body, int64_t trips) {
-    for (int64_t trip = 0; trip < trips; ++trip) frontier = add(graph, frontier, body);
-    return frontier;
+    return add(graph, frontier, thunk.body, shape.remainder);
   }
 
   Frontier add(CUgraph graph, const Frontier& before, const CaseThunk& thunk) {
@@ -260,7 +262,10 @@ class GraphBuilder {
   Frontier add_service(CUgraph graph, const Frontier& before, CUfunction function,
                        std::vector<uint64_t> values) {
     Launch launch{.function = function, .words = std::move(values)};
-    return add_kernel(graph, before, launch);
+    launch.waits = function == parts_.services.test_flag || function == parts_.services.count_down;
+    Frontier end = add_kernel(graph, before, launch);
+    end[0].allows_early_start = false;
+    return end;
   }
 
   Frontier add_kernel(CUgraph graph, const Frontier& before, Launch& launch) {

@@ -12,16 +12,25 @@ constexpr const char* kPrelude = R"(
 typedef unsigned long long u64;
 struct alignas(16) Vector { u64 low, high; };
 extern "C" __device__ __cudart_builtin__ void cudaGraphSetConditional(u64 handle, unsigned value);
+static __device__ void follow_predecessors() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+// The flag is in the host's memory. Its load overlaps the predecessors' work.
+static __device__ bool may_go_on(volatile unsigned* cancelled) {
+  const unsigned stop = *cancelled;
+  follow_predecessors();
+  return stop == 0;
+}
 )";
 
 const std::array<Kernel, 7>& kernels() {
   static const std::array<Kernel, 7> all{{
       {"reprise_copy", R"(
 extern "C" __global__ void reprise_copy(char* to, char* from, u64 vectors, u64 tail) {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
+  follow_predecessors();
   const u64 i = u64(blockIdx.x) * blockDim.x + threadIdx.x;
   if (i < vectors) reinterpret_cast<Vector*>(to)[i] = reinterpret_cast<Vector*>(from)[i];
   if (i < tail) to[16 * vectors + i] = from[16 * vectors + i];
@@ -31,7 +40,8 @@ extern "C" __global__ void reprise_nothing() {})"},
       {"reprise_test_flag", R"(
 extern "C" __global__ void reprise_test_flag(u64 handle, unsigned char* flag,
                                              volatile unsigned* cancelled) {
-  cudaGraphSetConditional(handle, (*flag != 0) & (*cancelled == 0));
+  const bool go_on = may_go_on(cancelled);
+  cudaGraphSetConditional(handle, (*flag != 0) & go_on);
 })"},
       {"reprise_start_count", R"(
 extern "C" __global__ void reprise_start_count(u64 handle, u64* counter, u64 turns) {
@@ -41,7 +51,8 @@ extern "C" __global__ void reprise_start_count(u64 handle, u64* counter, u64 tur
       {"reprise_count_down", R"(
 extern "C" __global__ void reprise_count_down(u64 handle, u64* counter,
                                               volatile unsigned* cancelled) {
-  cudaGraphSetConditional(handle, (--*counter != 0) & (*cancelled == 0));
+  const bool go_on = may_go_on(cancelled);
+  cudaGraphSetConditional(handle, (--*counter != 0) & go_on);
 })"},
       {"reprise_choose_branch", R"(
 extern "C" __global__ void reprise_choose_branch(u64 handle, unsigned* index, u64 last) {

@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <mutex>
 #include <unordered_map>
+#include <utility>
 
 #include "base/text.h"
 
@@ -21,6 +22,7 @@
   X(cuptiActivityRegisterCallbacks) \
   X(cuptiEnableCallback)            \
   X(cuptiEnableDomain)              \
+  X(cuptiFinalize)                  \
   X(cuptiGetGraphNodeId)            \
   X(cuptiGetResultString)           \
   X(cuptiSubscribe)                 \
@@ -77,6 +79,7 @@ Log& log() {
 }
 
 thread_local const Thunk* thunk_being_issued = nullptr;
+thread_local bool is_detaching = false;
 
 template <typename Record>
 void note(const CUpti_Activity* any) {
@@ -117,6 +120,11 @@ void observe(void* /*user*/, CUpti_CallbackDomain domain, CUpti_CallbackId /*id*
     const uint64_t original = id_of(graph.originalNode);
     const std::scoped_lock lock(log().mutex);
     if (copy != original) log().original_of[copy] = original;
+  } else if (is_detaching) {
+    // The one place where CUPTI says that this is safe.
+    if (static_cast<const CUpti_CallbackData*>(data)->callbackSite != CUPTI_API_EXIT) return;
+    is_detaching = false;
+    cupti().cuptiFinalize();
   } else if (thunk_being_issued != nullptr) {
     const std::scoped_lock lock(log().mutex);
     log().thunk_of_call[static_cast<const CUpti_CallbackData*>(data)->correlationId] =
@@ -137,7 +145,11 @@ struct Tracer::Session {
     if (subscriber == nullptr) return;
     for (const CUpti_ActivityKind kind : kActivities) cupti().cuptiActivityDisable(kind);
     cupti().cuptiActivityFlushAll(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
-    cupti().cuptiUnsubscribe(subscriber);
+    // While it is attached, even idle, some launches wait for all earlier work of the GPU.
+    is_detaching = true;
+    int cards = 0;
+    driver().cuDeviceGetCount(&cards);
+    if (std::exchange(is_detaching, false)) cupti().cuptiUnsubscribe(subscriber);
     const std::scoped_lock lock(log().mutex);
     log().activities = {};
     log().original_of = {};

@@ -6,7 +6,7 @@ namespace reprise::cuda {
 namespace {
 
 // A turn costs about as much as six dependent kernels, and every node costs time to build.
-constexpr int64_t kNodesPerTurn = 128;
+constexpr int64_t kNodesPerTurn = 512;
 // A conditional node, and the kernels that set its handle.
 constexpr int64_t kControlNodes = 3;
 

@@ -38,7 +38,7 @@ Library& Libraries::opened(Shelf& shelf) {
 }
 
 std::list<Libraries::Entry>& Libraries::offer(Shelf& shelf, const LibraryProblem& problem) {
-  const std::scoped_lock lock(listing_);
+  const std::scoped_lock lock(shelf.listing);
   if (const auto known = shelf.offers.find(problem); known != shelf.offers.end()) {
     return known->second;
   }
@@ -99,10 +99,10 @@ const LibraryCall& Libraries::prepare(const LibraryProblem& problem, const std::
 }
 
 std::string Libraries::identity(const LibraryProblem& problem) {
-  const std::scoped_lock lock(listing_);
   std::string identity;
   for (Shelf& shelf : shelves_) {
     if (!shelf.suits(problem)) continue;
+    const std::scoped_lock lock(shelf.listing);
     if (!identity.empty()) identity += ", ";
     try {
       identity += strf("{} {}", shelf.name, opened(shelf).version());

@@ -39,6 +39,8 @@ class Libraries {
     const char* name;
     bool (*suits)(const LibraryProblem&);
     std::unique_ptr<Library> (*open)(const Context&);
+    // Guards the two below. Each library's first answer takes 0.1 s, so they must not take turns.
+    std::mutex listing;
     std::unique_ptr<Library> library;
     std::map<LibraryProblem, std::list<Entry>> offers;
   };
@@ -47,9 +49,6 @@ class Libraries {
   std::list<Entry>& offer(Shelf& shelf, const LibraryProblem& problem);
   const LibraryCall& prepared(Entry& entry, const LibraryProblem& problem);
   const Context& context_;
-
-  // Guards the libraries and the maps of offers.
-  std::mutex listing_;
 
   std::array<Shelf, 2> shelves_{
       {{"cublaslt", suits_cublaslt, open_cublaslt}, {"cudnn", suits_cudnn, open_cudnn}}};
