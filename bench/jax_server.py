@@ -21,6 +21,9 @@ from accuracy import relative_errors
 from export_programs import build, in_f32, mode_of, stablehlo
 from workloads import WORKLOADS
 
+# In seconds. Calls that take longer vary too little to be worth many runs.
+SLOW_CALL = 0.3
+
 
 def seconds(action: Callable[[], Any]) -> float:
     start = time.perf_counter()
@@ -100,7 +103,11 @@ class Case:
                 compiled(*args)
             call_and_wait()
 
-        runs = int(np.clip(0.3 / min(seconds(call_and_wait) for _ in range(5)), 10, 500))
+        first = seconds(call_and_wait)
+        if first > SLOW_CALL:
+            runs = 2
+        else:
+            runs = int(np.clip(0.3 / min(seconds(call_and_wait) for _ in range(5)), 10, 500))
         latency = statistics.median(seconds(call_and_wait) for _ in range(runs))
         return {
             "latency_us": round(1e6 * latency, 1),

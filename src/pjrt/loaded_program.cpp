@@ -130,7 +130,7 @@ std::shared_ptr<Outcome> LoadedProgram::run(PJRT_Client& client,
   std::ranges::transform(memory, addresses.begin(), &DeviceMemory::get);
   const std::span all(addresses);
   auto outcome = std::make_shared<Outcome>();
-  submit(arguments, {all.first(arguments.size()), all.subspan(arguments.size()), overwritten},
+  submit(arguments, {all.first(arguments.size()), all.subspan(arguments.size()), overwritten, true},
          outcome);
   for (const Donation& donation : donations_) {
     if (!is_kept(donation)) arguments[donation.argument]->release();

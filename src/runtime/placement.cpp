@@ -27,8 +27,11 @@ void Placement::set(const Device& device, const Plan& plan, const Buffers& given
   buffers_.clear();
   aliases_.clear();
   any_on_host_ = false;
-  for (size_t i = 0; i < argument_count_; ++i) add(device, plan.arguments[i], given.arguments[i]);
-  for (size_t i = 0; i < plan.results.size(); ++i) add(device, plan.results[i], given.results[i]);
+  for (size_t i = 0; i < argument_count_; ++i)
+    add(device, plan.arguments[i], given.arguments[i], given.are_trusted);
+  for (size_t i = 0; i < plan.results.size(); ++i)
+    add(device, plan.results[i], given.results[i], given.are_trusted);
+  if (given.are_trusted && given.donated.empty()) return;
   mark_donated(given.donated);
   check_overlaps();
 }
@@ -38,9 +41,10 @@ std::string Placement::name_of(size_t buffer) const {
                                   : strf("result {}", buffer - argument_count_);
 }
 
-void Placement::add(const Device& device, const TensorType& type, std::byte* address) {
+void Placement::add(const Device& device, const TensorType& type, std::byte* address,
+                    bool is_trusted) {
   Buffer buffer{address, type.bytes()};
-  if (buffer.bytes > 0) {
+  if (buffer.bytes > 0 && !is_trusted) {
     try {
       if (address == nullptr) throw InputError("its address is null");
       const int alignment = storage_bytes(real_dtype(type.dtype));

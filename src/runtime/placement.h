@@ -14,6 +14,9 @@ struct Buffers {
   std::span<std::byte* const> results;
   // Arguments that the run may overwrite. A result may then be the very same buffer.
   std::span<const int32_t> donated;
+  // Whether all are allocations of the device, and no result overlaps another buffer unless that is
+  // donated. The driver is then not asked about each address.
+  bool are_trusted = false;
 };
 
 // An argument and a result that are one buffer.
@@ -46,7 +49,7 @@ class Placement {
 
  private:
   std::string name_of(size_t buffer) const;
-  void add(const Device& device, const TensorType& type, std::byte* address);
+  void add(const Device& device, const TensorType& type, std::byte* address, bool is_trusted);
   void mark_donated(std::span<const int32_t> donated);
   void check_overlaps();
   void check_pair(size_t first, size_t second);

@@ -7,6 +7,9 @@
 namespace reprise {
 namespace {
 
+// Waking a thread costs its waker microseconds, so after a task it stays awake this long.
+constexpr std::chrono::microseconds kAwake(100);
+
 thread_local const Worker* worker_of_this_thread = nullptr;
 
 }  // namespace
@@ -30,7 +33,8 @@ void Worker::post(std::function<void()> task) {
 
 bool Worker::drain(Timeout timeout) {
   std::unique_lock lock(mutex_);
-  return wait_until(changed_, lock, timeout, [this, goal = posted_] { return done_ >= goal; });
+  return wait_until(changed_, lock, timeout,
+                    [this, goal = posted_.load()] { return done_ >= goal; });
 }
 
 bool Worker::is_this_thread() const { return worker_of_this_thread == this; }
@@ -39,6 +43,12 @@ void Worker::serve() {
   worker_of_this_thread = this;
   std::unique_lock lock(mutex_);
   while (true) {
+    if (const uint64_t seen = posted_; tasks_.empty() && !ending_) {
+      lock.unlock();
+      const auto end = std::chrono::steady_clock::now() + kAwake;
+      while (posted_ == seen && std::chrono::steady_clock::now() < end) std::this_thread::yield();
+      lock.lock();
+    }
     changed_.wait(lock, [&] { return ending_ || !tasks_.empty(); });
     if (tasks_.empty()) return;
     std::function<void()> task = std::move(tasks_.front());

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
@@ -29,7 +30,7 @@ class Worker {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<std::function<void()>> tasks_;
-  uint64_t posted_ = 0;
+  std::atomic<uint64_t> posted_ = 0;
   uint64_t done_ = 0;
   bool ending_ = false;
   std::thread thread_;
