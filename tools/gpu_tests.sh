@@ -33,6 +33,8 @@ programs=("$bin"/*_test)
 if [[ $mode == sanitize ]]; then
   have compute-sanitizer || die "compute-sanitizer, of the CUDA toolkit, is not on the PATH"
   export REPRISE_TEST_WRAPPER="compute-sanitizer --error-exitcode 1 --tool ${words[0]:-memcheck}"
+  # That tool takes any barrier inside a WHILE node for a divergent one.
+  [[ ${words[0]:-} != synccheck ]] || export REPRISE_TEST_MODE=streams
   programs=("$bin/cases_test")
   options=(--gtest_filter='*_cuda' "${options[@]}")
 elif ((${#words[@]})); then

@@ -105,7 +105,8 @@ TEST_P(Folder, GivesTheExpectedResults) {
   const fs::path results = scratch.path() / "results.npz";
   const Outcome outcome =
       run_sibling("reprise", {"run", folder / "program.mlir", "--inputs", folder / "inputs.npz",
-                              "--output", results, "--device", device});
+                              "--output", results, "--device", device, "--mode",
+                              environment_variable("REPRISE_TEST_MODE").value_or("auto")});
   ASSERT_TRUE(outcome.succeeded) << outcome.output;
   const auto fault =
       first_mismatch(read_npz(results, "result"), read_npz(folder / "expected.npz", "result"),

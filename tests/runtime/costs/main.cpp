@@ -87,10 +87,10 @@ void measure_calls(Device& device) {
   report("one kernel: a call", median_us(kCalls, [&](int) { executable.run_on(buffers); }), "us");
 }
 
-void measure_feeds(const std::shared_ptr<Device>& device, Mode mode, const std::string& name) {
+void measure_feeds(const std::shared_ptr<Device>& device, Mode mode, int64_t capacity) {
   constexpr int kTurns = 200'000;
   Executable echo(device, plan_of({shared_copy(kEndlessEcho), "echo"}, *device),
-                  {.mode = mode, .feed_capacity = 1024});
+                  {.mode = mode, .feed_capacity = capacity});
   const auto stream = Stream::open(device);
   echo.enqueue(stream, {});
   int64_t start = steady_nanoseconds();
@@ -99,7 +99,7 @@ void measure_feeds(const std::shared_ptr<Device>& device, Mode mode, const std::
     for (int i = 0; i < kTurns; ++i) echo.feed(HostAction::kInfeed)->push(entry);
   });
   for (int i = 0; i < kTurns; ++i) echo.feed(HostAction::kOutfeed)->pop();
-  report("feeds in " + name + " mode",
+  report(strf("feeds in {} mode, queues of {}", mode == Mode::kAuto ? "auto" : "graph", capacity),
          kTurns * 1e9 / static_cast<double>(steady_nanoseconds() - start), "turns/s");
   start = steady_nanoseconds();
   stream->cancel();
@@ -150,23 +150,47 @@ void measure_moving_buffers(Device& device, const std::string& path, size_t inpu
   measure("the program: all buffers move, on streams", Mode::kStreams, true, true);
 }
 
+void measure_first_result(Device& device, const std::string& path) {
+  int64_t last = steady_nanoseconds();
+  double total = 0;
+  const auto lap = [&](const char* what, bool counts) {
+    const double ms = static_cast<double>(steady_nanoseconds() - last) / 1e6;
+    report(what, ms, counts ? "ms" : "ms, not counted");
+    total += counts ? ms : 0;
+    last = steady_nanoseconds();
+  };
+  const Program program = Program::open(path);
+  if (!program.is_saved()) throw InputError(path + " is no .reprise file");
+  lap("reading the file", true);
+  const std::vector<Array> arguments = random_arrays(program.argument_types(), 0);
+  lap("drawing arguments", false);
+  Plan plan = program.plan_for(device, {}, [](const std::string& why) { throw InputError(why); });
+  lap("creating the libraries' handles", false);
+  Executable executable(device, std::move(plan));
+  lap("loading kernels and library plans", true);
+  executable.run(arguments);
+  lap("the first run, with its copies", true);
+  report("to the first result", total, "ms");
+}
+
 }  // namespace
 }  // namespace reprise
 
 int main(int argc, char** argv) {
   using namespace reprise;
   try {
-    if (argc != 1 && argc != 3) throw InputError("usage: runtime_costs [PROGRAM INPUT_ARGUMENT]");
+    if (argc > 3) throw InputError("usage: runtime_costs [FILE.reprise | PROGRAM INPUT_ARGUMENT]");
     const std::shared_ptr<Device> device =
         describe_cuda_devices().empty() ? open_host_device() : open_cuda_device();
     std::puts(device->description().c_str());
-    if (argc == 3) {
-      measure_moving_buffers(*device, argv[1], std::stoul(argv[2]));
-      return 0;
-    }
+    if (argc == 2) measure_first_result(*device, argv[1]);
+    if (argc == 3) measure_moving_buffers(*device, argv[1], std::stoul(argv[2]));
+    if (argc > 1) return 0;
     measure_calls(*device);
-    measure_feeds(device, Mode::kAuto, "auto");
-    measure_feeds(device, Mode::kGraph, "graph");
+    for (const Mode mode : {Mode::kAuto, Mode::kGraph}) {
+      for (const int64_t capacity : {RuntimeOptions().feed_capacity, int64_t{1024}})
+        measure_feeds(device, mode, capacity);
+    }
     return 0;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());
