@@ -58,6 +58,7 @@ const std::map<std::string, Service> kServices{
         std::memcpy(std::bit_cast<void*>(p[0]), std::bit_cast<void*>(p[1]), 16 * p[2] + p[3]);
       }}},
     {"reprise_exchange", {28, exchange, true}},
+    {"reprise_hold", {2, [](const Words&) {}}},
     {"reprise_nothing", {0, [](const Words&) {}}},
     {"reprise_test_flag",
      {3,

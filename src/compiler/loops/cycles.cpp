@@ -35,7 +35,7 @@ constexpr int64_t kRegisterBytes = 768;
 constexpr double kInstructionsPerCycle = 128;
 constexpr double kMatmulProductsPerCycle = 768;
 constexpr double kCacheBytesPerCycle = 32;
-constexpr double kSharedWordsPerCycle = 12;
+constexpr double kSharedWordsPerCycle = 16;
 constexpr int64_t kResidentThreads = 1024;
 
 // What one block takes if it is alone, and what it takes of a multiprocessor's time.

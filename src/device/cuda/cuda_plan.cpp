@@ -1,6 +1,7 @@
 #include "device/cuda/cuda_plan.h"
 
 #include <algorithm>
+#include <atomic>
 #include <list>
 #include <map>
 #include <utility>
@@ -19,6 +20,7 @@ namespace {
 // A kernel must ask for more than this.
 constexpr int kDefaultSharedBytes = 48 << 10;
 constexpr size_t kGraphsOnOwnQueue = 8;
+constexpr uint64_t kLongestHoldNanoseconds = 200'000'000;
 
 std::vector<CUfunction> ready_functions(const Plan& plan, const KernelSet& kernels,
                                         const Card& card) {
@@ -177,8 +179,17 @@ class CudaPlan final : public LoadedPlan {
       queue.wait();
       return tracer.finish();
     }
+    // CUPTI slows each launch tenfold, so the GPU would run each thunk alone. It starts once all
+    // are queued.
+    const std::shared_ptr<uint32_t> queued = device_.context.allocate_flag();
+    if (!needs_streams(*plan_) && std::ranges::none_of(plan_->thunks, is_opaque)) {
+      Launch{.function = parts_.services.hold,
+             .words = {reinterpret_cast<uint64_t>(queued.get()), kLongestHoldNanoseconds}}
+          .onto(static_cast<CUstream>(queue.native()));
+    }
     issuer_.issue(static_cast<CudaQueue&>(queue), bindings, host,
                   [&](const Thunk& thunk, const auto& issue) { tracer.attribute(issue, thunk); });
+    std::atomic_ref(*queued).store(1);
     queue.wait();
     return tracer.finish();
   }

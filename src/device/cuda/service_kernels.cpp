@@ -26,8 +26,8 @@ static __device__ bool may_go_on(volatile unsigned* cancelled) {
 }
 )";
 
-const std::array<Kernel, 7>& kernels() {
-  static const std::array<Kernel, 7> all{{
+const std::array<Kernel, 8>& kernels() {
+  static const std::array<Kernel, 8> all{{
       {"reprise_copy", R"(
 extern "C" __global__ void reprise_copy(char* to, char* from, u64 vectors, u64 tail) {
   follow_predecessors();
@@ -57,6 +57,15 @@ extern "C" __global__ void reprise_count_down(u64 handle, u64* counter,
       {"reprise_choose_branch", R"(
 extern "C" __global__ void reprise_choose_branch(u64 handle, unsigned* index, u64 last) {
   cudaGraphSetConditional(handle, *index < last ? *index : unsigned(last));
+})"},
+      {"reprise_hold", R"(
+static __device__ u64 now() {
+  u64 time;
+  asm volatile("mov.u64 %0, %globaltimer;" : "=l"(time));
+  return time;
+}
+extern "C" __global__ void reprise_hold(volatile unsigned* flag, u64 nanoseconds) {
+  for (const u64 start = now(); *flag == 0 && now() - start < nanoseconds;) {}
 })"},
       {"reprise_exchange", R"(
 struct Leaf { char* address; char* staging; u64 bytes; };
@@ -103,6 +112,7 @@ ServiceKernels::ServiceKernels(int compute_capability, const std::vector<Binary>
       start_count(set_.function("reprise_start_count")),
       count_down(set_.function("reprise_count_down")),
       choose_branch(set_.function("reprise_choose_branch")),
+      hold(set_.function("reprise_hold")),
       exchange(set_.function("reprise_exchange")) {}
 
 }  // namespace reprise::cuda

@@ -14,7 +14,7 @@ class ServiceKernels {
   const std::vector<Binary>& binaries() const { return set_.binaries(); }
 
   // (to, from, vectors, tail): thread i copies 16-byte vector i, and byte i of the tail after them.
-  // It is the only one of these that may be started early.
+  // It may be started early, and so may the two that look at `cancelled` as one thread.
   CUfunction copy;
   // The others run as one thread.
   CUfunction nothing;
@@ -25,6 +25,8 @@ class ServiceKernels {
   CUfunction count_down;
   // (handle, index, last): a SWITCH node takes that branch, or the last.
   CUfunction choose_branch;
+  // (flag, nanoseconds): keeps its stream waiting until the word is set, or for that long.
+  CUfunction hold;
   // One block. Its struct is (mailbox, cancelled, number, incoming), and then (address, staging,
   // bytes) for each leaf, padded with zeros. See Mailbox.
   CUfunction exchange;

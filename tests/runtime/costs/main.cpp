@@ -87,20 +87,25 @@ void measure_calls(Device& device) {
   report("one kernel: a call", median_us(kCalls, [&](int) { executable.run_on(buffers); }), "us");
 }
 
-void measure_feeds(const std::shared_ptr<Device>& device, Mode mode, int64_t capacity) {
-  constexpr int kTurns = 200'000;
+void measure_feeds(const std::shared_ptr<Device>& device, Mode mode, int64_t capacity, int turns) {
   Executable echo(device, plan_of({shared_copy(kEndlessEcho), "echo"}, *device),
                   {.mode = mode, .feed_capacity = capacity});
   const auto stream = Stream::open(device);
   echo.enqueue(stream, {});
   int64_t start = steady_nanoseconds();
   auto producer = std::async(std::launch::async, [&] {
-    const std::vector entry{Array::scalar(DType::kI32, 1)};
-    for (int i = 0; i < kTurns; ++i) echo.feed(HostAction::kInfeed)->push(entry);
+    std::vector entry{Array::scalar(DType::kI32, 1)};
+    for (int i = 0; i < turns; ++i) {
+      entry[0].set_bits(0, i);
+      echo.feed(HostAction::kInfeed)->push(entry);
+    }
   });
-  for (int i = 0; i < kTurns; ++i) echo.feed(HostAction::kOutfeed)->pop();
+  int wrong = 0;
+  for (int i = 0; i < turns; ++i)
+    wrong += echo.feed(HostAction::kOutfeed)->pop()[0].integer(0) != 2 * i ? 1 : 0;
   report(strf("feeds in {} mode, queues of {}", mode == Mode::kAuto ? "auto" : "graph", capacity),
-         kTurns * 1e9 / static_cast<double>(steady_nanoseconds() - start), "turns/s");
+         turns * 1e9 / static_cast<double>(steady_nanoseconds() - start),
+         strf("turns/s; of {} entries, {} wrong", turns, wrong).c_str());
   start = steady_nanoseconds();
   stream->cancel();
   try {
@@ -187,10 +192,9 @@ int main(int argc, char** argv) {
     if (argc == 3) measure_moving_buffers(*device, argv[1], std::stoul(argv[2]));
     if (argc > 1) return 0;
     measure_calls(*device);
-    for (const Mode mode : {Mode::kAuto, Mode::kGraph}) {
-      for (const int64_t capacity : {RuntimeOptions().feed_capacity, int64_t{1024}})
-        measure_feeds(device, mode, capacity);
-    }
+    for (const Mode mode : {Mode::kAuto, Mode::kGraph})
+      measure_feeds(device, mode, RuntimeOptions().feed_capacity, 200'000);
+    measure_feeds(device, Mode::kAuto, 1024, 10'000'000);
     return 0;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());
