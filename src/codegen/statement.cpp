@@ -8,7 +8,7 @@
 namespace reprise {
 namespace {
 
-constexpr int kVectorBytes = 16;
+constexpr int kWidestAccessBytes = 16;
 
 // Vectors of narrow elements travel as words, which compilers keep whole.
 int elements_per_word(DType dtype, int length) {
@@ -50,7 +50,7 @@ std::string pack(DType dtype, const std::string* values, int length) {
 int vector_length(DType dtype, int64_t alignment, int64_t offset,
                   const std::function<bool(int)>& present) {
   int length = 1;
-  for (int longer = 2; longer * storage_bytes(dtype) <= kVectorBytes;
+  for (int longer = 2; longer * storage_bytes(dtype) <= kWidestAccessBytes;
        length = longer, longer *= 2) {
     if (alignment % longer != 0 || offset % longer != 0) break;
     for (int i = length; i < longer; ++i) {

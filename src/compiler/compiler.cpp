@@ -88,6 +88,7 @@ Region lower(const Module& module, Target& target, const CompileOptions& options
   clean_up(body);  // Merges the transposes that dots look through.
   if (options.deterministic) order_scatters(body);
   loop_kernels = make_loop_kernels(body, target, forced_rung(options));
+  bypass_updates(body);
   lower_dots(body, target);  // Makes reductions.
   lower_sorts(body);
   lower_select_and_scatter(body);

@@ -9,11 +9,11 @@ namespace reprise {
 namespace {
 
 // minizip takes 32-bit lengths.
-constexpr size_t kChunk = size_t{1} << 18;
+constexpr size_t kWrittenChunk = size_t{1} << 18;
 
 bool write_bytes(zipFile zip, std::span<const std::byte> bytes) {
-  for (size_t done = 0; done < bytes.size(); done += kChunk) {
-    const auto count = static_cast<unsigned>(std::min(kChunk, bytes.size() - done));
+  for (size_t done = 0; done < bytes.size(); done += kWrittenChunk) {
+    const auto count = static_cast<unsigned>(std::min(kWrittenChunk, bytes.size() - done));
     if (zipWriteInFileInZip(zip, bytes.data() + done, count) != ZIP_OK) return false;
   }
   return true;

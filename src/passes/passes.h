@@ -51,6 +51,10 @@ void lower_pointwise_convolutions(Region& body);
 // Marks the scatters whose result would depend on the order of atomics as `ordered`.
 void order_scatters(Region& body);
 
+// The product of a vector with a tensor that has just got a new row, such as a decoder's cache,
+// reads the old tensor and the row instead. So it need not wait for the update.
+void bypass_updates(Region& body);
+
 // A dot becomes a matmul for the library, or a multiplication and a reduction.
 void lower_dots(Region& body, Target& target);
 

@@ -32,6 +32,23 @@ Tensors updates_side_by_side(OpWriter& w) {
   return results;
 }
 
+// The start lies before the cache, within it, or past its end.
+Tensors product_with_a_new_row(OpWriter& w) {
+  const TensorType type{kF32, {9, 40}};
+  Tensors results;
+  for (const int64_t start : {-2, 4, 11}) {
+    const Tensor cache = w.op("dynamic_update_slice",
+                              {w.whole_numbers(type), w.whole_numbers({kF32, {1, 40}}),
+                               w.whole_numbers({kI32, {}}, start, start), w.scalar(kI32, 3)},
+                              type, kUnbounded);
+    results.push_back(w.op("dot_general", {cache, w.whole_numbers({kF32, {40}})}, {kF32, {9}},
+                           kUnbounded,
+                           {"dot_dimension_numbers = #stablehlo.dot<lhs_contracting_dimensions = "
+                            "[1], rhs_contracting_dimensions = [0]>"}));
+  }
+  return results;
+}
+
 // Their sizes are no multiples of a vector.
 Tensors repeated_results(OpWriter& w) {
   Tensors results;
@@ -49,6 +66,7 @@ Samples packing_samples() {
           {"CentredRowsTimesMatrices",
            [](OpWriter& w) { return centred_product(w, kF32, 5, 203, 70); }},
           {"UpdatesSideBySide", updates_side_by_side},
+          {"ProductWithANewRow", product_with_a_new_row},
           {"RepeatedResults", repeated_results}};
 }
 

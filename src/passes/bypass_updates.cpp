@@ -1,0 +1,64 @@
+#include "ir/builder.h"
+#include "ir/queries.h"
+#include "passes/passes.h"
+
+namespace reprise {
+namespace {
+
+// Beyond this, the choice for each element costs more than the wait for a kernel.
+constexpr int64_t kMostElements = 1 << 20;
+
+// The one axis along which the update is a single row, if it spans all the others.
+std::optional<int64_t> axis_of_row(const Op& update) {
+  const Dims& whole = update.result()->type.dims;
+  const Dims& part = update.operands[1]->type.dims;
+  std::optional<int64_t> found;
+  for (int64_t axis = 0; axis < std::ssize(whole); ++axis) {
+    if (part[axis] == whole[axis]) continue;
+    if (found || part[axis] != 1) return std::nullopt;
+    found = axis;
+  }
+  return found;
+}
+
+// The same elements, from the update's operands.
+Value* bypass(Builder& builder, const Op& update) {
+  const TensorType& type = update.result()->type;
+  const std::optional<int64_t> axis = axis_of_row(update);
+  if (!axis || type.elements() == 0 || type.elements() > kMostElements) return nullptr;
+  Value* start = update.operands[2 + *axis];
+  if (start->type.dtype != DType::kI32 && start->type.dtype != DType::kI64) return nullptr;
+  const int64_t rows = type.dims[*axis];
+  start = builder.map(OpKind::kMaximum, {start, builder.splat(start->type, 0)});
+  start = builder.map(OpKind::kMinimum,
+                      {start, builder.splat(start->type, static_cast<double>(rows - 1))});
+  Value* is_new = builder.compare("EQ", builder.iota({start->type.dtype, {rows}}, 0),
+                                  builder.broadcast(start, {rows}));
+  return builder.map(OpKind::kSelect,
+                     {builder.broadcast(is_new, type.dims, {*axis}),
+                      builder.broadcast(update.operands[1], type.dims, iota_dims(type.rank())),
+                      update.operands[0]});
+}
+
+bool is_vector(const Op& dot, size_t side) {
+  const std::string name = side == 0 ? "lhs" : "rhs";
+  const TensorType& type = dot.operands[side]->type;
+  const Dims paired = concat(dot.attributes.dims(name + "_batching_dimensions"),
+                             dot.attributes.dims(name + "_contracting_dimensions"));
+  return product(pick(type.dims, paired)) == type.elements();
+}
+
+}  // namespace
+
+void bypass_updates(Region& body) {
+  rewrite(body, [](Builder& builder, Op& op) -> std::optional<Values> {
+    for (size_t side = 0; op.kind == OpKind::kDotGeneral && side < 2; ++side) {
+      const Op* update = defined_by(op.operands[side], OpKind::kDynamicUpdateSlice);
+      if (update == nullptr || !is_vector(op, 1 - side)) continue;
+      if (Value* same = bypass(builder, *update)) op.operands[side] = same;
+    }
+    return std::nullopt;
+  });
+}
+
+}  // namespace reprise
