@@ -7,6 +7,8 @@
 #include <unordered_map>
 #include <utility>
 
+#include "codegen/stage_writer.h"
+
 namespace reprise {
 namespace {
 
@@ -15,6 +17,7 @@ constexpr int64_t kMaxPackBytes = int64_t{16} << 20;
 constexpr size_t kMaxPackPointers = 96;
 constexpr int64_t kMaxPackedCost = 200;
 constexpr int64_t kMaxPackedUpdate = 1 << 17;
+constexpr int64_t kMaxJoinedElements = 1 << 20;
 
 int64_t bytes_written(const Step& step) {
   int64_t bytes = 0;
@@ -45,6 +48,11 @@ bool can_join(const Step& pack, const Step& step) {
   };
   return pointers(pack) + pointers(step) <= kMaxPackPointers && !clobbers(pack, step) &&
          !clobbers(step, pack);
+}
+
+bool is_small_update(const Step& step) {
+  return step.op == nullptr && step.stages[0].kind == Stage::Kind::kUpdate &&
+         step.stages[0].elements <= kMaxPackedUpdate && step.stages[0].cost <= kMaxPackedCost;
 }
 
 }  // namespace
@@ -84,8 +92,7 @@ void pack_sibling_updates(std::vector<Step>& steps) {
   // Steps that wait for the same steps cannot depend on each other.
   std::map<std::set<size_t>, size_t> packs;
   for (Step& step : std::exchange(steps, {})) {
-    if (step.op == nullptr && step.stages[0].kind == Stage::Kind::kUpdate &&
-        step.stages[0].elements <= kMaxPackedUpdate && step.stages[0].cost <= kMaxPackedCost) {
+    if (is_small_update(step)) {
       std::set<size_t> awaited;
       for (const ValueList* values : {&step.reads, &step.overwritten}) {
         for (const Value* value : *values) {
@@ -101,6 +108,32 @@ void pack_sibling_updates(std::vector<Step>& steps) {
     }
     steps.push_back(std::move(step));
   }
+}
+
+void postpone_updates(Steps& steps, const PrivateValues& privates, int multiprocessors) {
+  ValueSet used;
+  for (Step& step : steps.steps) {
+    for (Steps& nested : step.regions) postpone_updates(nested, privates, multiprocessors);
+    used.insert(step.reads.begin(), step.reads.end());
+    used.insert(step.overwritten.begin(), step.overwritten.end());
+  }
+  const auto can_carry = [&](const Step& step) {
+    return step.stages.size() == 1 && step.stages[0].kind == Stage::Kind::kRowReduce &&
+           step.stages[0].elements <= kMaxJoinedElements &&
+           emit_stage(step.stages[0], privates, multiprocessors, {}).threads == kMapThreads;
+  };
+  Step* waiting = nullptr;
+  for (Step& step : steps.steps) {
+    if (is_small_update(step) &&
+        std::ranges::none_of(step.writes, [&](auto* value) { return used.contains(value); })) {
+      waiting = &step;
+    } else if (waiting != nullptr && can_join(*waiting, step) && can_carry(step)) {
+      absorb(*waiting, std::move(step));
+      step = std::exchange(*std::exchange(waiting, nullptr), {});
+    }
+  }
+  std::erase_if(steps.steps,
+                [](const Step& step) { return step.op == nullptr && step.stages.empty(); });
 }
 
 }  // namespace reprise

@@ -8,6 +8,7 @@
 #include "codegen/fusion.h"
 #include "codegen/indexed_elements.h"
 #include "codegen/repeated_stages.h"
+#include "codegen/side_by_side.h"
 #include "compiler/buffers.h"
 #include "compiler/library_choices.h"
 #include "compiler/loops/loop_kernels.h"
@@ -115,6 +116,7 @@ Plan compile(const Module& module, Target& target, const CompileOptions& options
   FusedProgram program = fuse(body);
   repeat_small_stages(program.entry, program.privates, target.multiprocessors());
   schedule(program.entry);
+  postpone_updates(program.entry, program.privates, target.multiprocessors());
   Plan plan = emit_plan(assign_buffers(program.entry, choices), program.privates, loop_kernels,
                         choices, target);
   // Legalizing may have changed the types, though not the bytes.

@@ -49,6 +49,16 @@ Tensors product_with_a_new_row(OpWriter& w) {
   return results;
 }
 
+Tensors update_beside_a_reduction(OpWriter& w) {
+  const TensorType type{kF32, {7, 300}};
+  const Tensor at = w.whole_numbers({kI32, {}}, 0, 6);
+  const Tensor updated =
+      w.op("dynamic_update_slice",
+           {w.splat(type, 2), w.whole_numbers({kF32, {1, 300}}), at, w.scalar(kI32, 0)}, type,
+           kUnbounded);
+  return {updated, w.sum(w.whole_numbers({kF32, {3001, 64}}), {1})};
+}
+
 // Their sizes are no multiples of a vector.
 Tensors repeated_results(OpWriter& w) {
   Tensors results;
@@ -67,6 +77,7 @@ Samples packing_samples() {
            [](OpWriter& w) { return centred_product(w, kF32, 5, 203, 70); }},
           {"UpdatesSideBySide", updates_side_by_side},
           {"ProductWithANewRow", product_with_a_new_row},
+          {"UpdateBesideAReduction", update_beside_a_reduction},
           {"RepeatedResults", repeated_results}};
 }
 

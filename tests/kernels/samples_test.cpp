@@ -58,7 +58,7 @@ TEST(PackedStages, ShareKernels) {
     thunks.push_back(
         compile(parse_stablehlo(sample.program().text, "sample.mlir"), target).thunks.size());
   }
-  EXPECT_EQ(thunks, (std::vector<size_t>{1, 1, 2, 1, 2}));
+  EXPECT_EQ(thunks, (std::vector<size_t>{1, 1, 2, 1, 2, 2}));
 }
 
 // Weights are on their way while the kernel before still runs, but what that one writes is not.
