@@ -10,10 +10,21 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
 
 option(REPRISE_TESTS "Build the tests" ON)
 option(REPRISE_WERROR "Treat warnings as errors" OFF)
+option(REPRISE_SANITIZE "Build the product with ASan and UBSan" OFF)
 
 find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)
 include(cmake/layers.cmake)
+
+set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+if(REPRISE_SANITIZE)
+  add_link_options(${sanitizers})
+  add_compile_options(${sanitizers} -Og -g1)
+  # Most of the time would go into instrumenting the same templates again and again.
+  set(CMAKE_UNITY_BUILD ON)
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
+  add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
+endif()
 
 foreach(layer base ir formats reference index passes codegen plan device tune compiler runtime api cli
     pjrt)
@@ -31,5 +42,8 @@ include(cmake/install.cmake)
 
 if(REPRISE_TESTS)
   enable_testing()
+  # The tests' own code is compiled as it is without sanitizers, so ccache has it already.
+  set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
+  set(CMAKE_UNITY_BUILD OFF)
   add_subdirectory(tests)
 endif()

@@ -4,6 +4,10 @@ target_sources(runtime_test PRIVATE ../device/plan_writer.cpp)
 add_executable(runtime_costs costs/main.cpp)
 target_link_libraries(runtime_costs PRIVATE reprise_api reprise_cli)
 
+if(REPRISE_SANITIZE)
+  return()
+endif()
+
 # The runtime and the host device again, under ThreadSanitizer, in few translation units.
 include(CheckCXXSourceRuns)
 set(CMAKE_REQUIRED_FLAGS -fsanitize=thread)
