@@ -5,7 +5,10 @@ target_compile_options(reprise_options INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off
   $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> $<$<BOOL:${REPRISE_WERROR}>:-Werror>)
 # Binaries are carried to machines that have neither our compiler nor a package manager.
-target_link_options(reprise_options INTERFACE -static-libstdc++ -static-libgcc)
+# ASan must intercept each throw, though, which it cannot in a static library.
+if(NOT REPRISE_SANITIZE)
+  target_link_options(reprise_options INTERFACE -static-libstdc++ -static-libgcc)
+endif()
 target_link_libraries(reprise_options INTERFACE fmt::fmt-header-only Threads::Threads)
 
 # Makes the static library reprise_<name> of every source file below the current folder.
