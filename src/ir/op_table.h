@@ -162,8 +162,7 @@ inline constexpr int kMathMap = kRealMathMap | kOnComplex;
   X(kOutfeed, "stablehlo.outfeed", kVariadic, kEffect) \
   X(kRecv, "stablehlo.recv", kVariadic, kEffect) \
   X(kSend, "stablehlo.send", kVariadic, kEffect) \
-  X(kAttention, "reprise.attention", kVariadic, kInternal) \
-  X(kContraction, "reprise.contraction", kVariadic, kInternal) \
+  X(kContraction, "reprise.contraction", 2, kInternal) \
   X(kLibraryConvolution, "reprise.convolution", kVariadic, kInternal) \
   X(kLoop, "reprise.loop", kVariadic, kInternal) \
   X(kLoopKernel, "reprise.loop_kernel", kVariadic, kInternal) \

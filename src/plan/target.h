@@ -26,7 +26,13 @@ struct KernelProblem {
   std::vector<std::string> variant_names;
   // Without vectors or unrolling: no candidate, but what the candidates are checked against.
   Kernel plain;
+  // What a library would be asked instead, at the price of so many more kernels around its call.
+  std::optional<LibraryProblem> rival;
+  int rival_kernels = 0;
 };
+
+// In place of a variant's number.
+inline constexpr int kRivalIsFaster = -1;
 
 // What one kernel may use.
 struct KernelLimits {
@@ -36,6 +42,8 @@ struct KernelLimits {
   bool cooperative = false;
   // Whether a barrier costs about what it does on a GPU. Those of fibers do not.
   bool quick_barriers = false;
+  // Whether generated contractions can pay. The host only emulates their instructions.
+  bool tensor_cores = false;
 };
 
 // What the compiler asks of a device, or of a tuner that stands in front of one.
