@@ -40,6 +40,10 @@ class Tracer {
       fused_.cost += op_cost(op);
       return;
     }
+    if (fused_.kind == Stage::Kind::kContraction) {
+      for (const Value* operand : op.operands) visit(operand, std::nullopt, 0);
+      return;
+    }
     const bool reduces = parallel_reduction(op).has_value();
     for (size_t i = 0; reduces && i < op.results.size(); ++i) visit(op.operands[i], iteration_, 1);
     for (const Value* value : values_read_by(op)) {
@@ -120,6 +124,8 @@ FusedOp trace_fused_op(const Op& op, const ValueSet& stored) {
     fused.kind = Stage::Kind::kSort;
   } else if (op.kind == OpKind::kMergeRuns) {
     fused.kind = Stage::Kind::kMerge;
+  } else if (op.kind == OpKind::kContraction) {
+    fused.kind = Stage::Kind::kContraction;
   }
   Tracer(fused, stored).trace();
   return fused;

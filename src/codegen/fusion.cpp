@@ -169,13 +169,15 @@ class RegionFuser {
     a = graph_.find(a);
     b = graph_.find(b);
     if (a == b || !groups_[a].mergeable || !groups_[b].mergeable) return;
-    if (reduces(groups_[b].kind) && !reduces(groups_[a].kind)) std::swap(a, b);
+    if (groups_[b].kind != Stage::Kind::kMap && groups_[a].kind == Stage::Kind::kMap)
+      std::swap(a, b);
     Group merged = groups_[a];
     const Group& other = groups_[b];
-    const bool fits = reduces(other.kind)
-                          ? other.shape == merged.shape
-                          : other.elements == merged.elements ||
-                                (reduces(merged.kind) && other.elements == merged.shape.results());
+    const bool fits =
+        other.kind != Stage::Kind::kMap
+            ? reduces(other.kind) && reduces(merged.kind) && other.shape == merged.shape
+            : other.elements == merged.elements ||
+                  (reduces(merged.kind) && other.elements == merged.shape.results());
     if (!fits || merged.nodes.size() + other.nodes.size() > kMaxStageOps) return;
     merged.nodes.insert(merged.nodes.end(), other.nodes.begin(), other.nodes.end());
     std::sort(merged.nodes.begin(), merged.nodes.end());
@@ -242,7 +244,11 @@ class RegionFuser {
         add_once(stage.inputs, seen, read.value);
         if (!read.aligned || read.value->type.elements() != group.elements)
           out_of_step.insert(read.value);
+        if (group.kind == Stage::Kind::kContraction && fused.kind == Stage::Kind::kMap) {
+          stage.epilogue_inputs.try_emplace(read.value, true).first->second &= read.aligned;
+        }
       }
+      if (fused.kind == Stage::Kind::kContraction) stage.contraction = fused.op;
       if (reduces(fused.kind)) stage.reductions.push_back(fused.op);
       stage.ops.push_back(fused.op);
       stage.rounds.push_back(rounds[fused.op] = round + (reduces(fused.kind) ? 1 : 0));

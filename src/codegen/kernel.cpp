@@ -8,13 +8,16 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "base/text.h"
+#include "codegen/contractions/staging.h"
+#include "codegen/joined_steps.h"
 #include "codegen/scalar_ops.h"
 #include "codegen/stage_functions.h"
 
 namespace reprise {
 namespace {
 
-constexpr std::array kKindNames = {"map", "rows", "columns", "update", "scatter", "sort", "merge"};
+constexpr std::array kKindNames = {"map",     "rows", "columns", "update",
+                                   "scatter", "sort", "merge",   "contraction"};
 
 constexpr int64_t kTunedElementsPerMultiprocessor = 80'000;
 constexpr std::array kTilings = {Tiling{}, Tiling{"shallow", 8, 1}, Tiling{"deep", 8, 4},
@@ -27,22 +30,91 @@ constexpr int64_t kMostEarlyRegisters = 64;
 
 class KernelWriter {
  public:
-  KernelWriter(const PrivateValues& privates, int multiprocessors, const Tiling& tiling,
-               const ValueSet& fixed)
-      : privates_(privates), multiprocessors_(multiprocessors), tiling_(tiling), fixed_(fixed) {}
+  KernelWriter(const PrivateValues& privates, int multiprocessors, const ValueSet& fixed)
+      : privates_(privates), multiprocessors_(multiprocessors), fixed_(fixed) {}
 
-  Kernel write(const std::vector<Stage>& stages) {
-    if (stages[0].is_repeated) {
-      write_repeating(stages[0], stages[1]);
-    } else {
-      write_side_by_side(stages);
+  void write_side_by_side(const std::vector<Stage>& stages, const Tiling& tiling) {
+    for (const Stage& stage : stages) {
+      const StageCode code = emit(stage, tiling, kMostEarlyRegisters);
+      expect(kernel_.blocks == 0 || kernel_.threads == code.threads,
+             "stages with different block sizes");
+      const Call made = call(stage, code, strf("worker, block - {}", kernel_.blocks));
+      kernel_.blocks += code.tiles;
+      kernel_.threads = code.threads;
+      kernel_.shared_bytes = std::max(kernel_.shared_bytes, code.shared_bytes);
+      const std::string test =
+          &stage == &stages.back() ? "" : strf("if (block < {}) ", kernel_.blocks);
+      body_ += strf("  {}{{\n    {}\n    RP_WAIT();\n    {}return {}\n  }}\n", test,
+                    made.declaration + made.early, made.loads, made.rest);
     }
+  }
+
+  void write_repeating(const Stage& repeated, const Stage& user, const Tiling& tiling) {
+    for (const Value* output : repeated.outputs) passed_[output] = "";
+    const StageCode second = emit(user, tiling, kMostEarlyRegisters);
+    kernel_.blocks = second.tiles;
+    kernel_.threads = second.threads;
+    const StageCode first =
+        emit(repeated, repeated_tiling(repeated, second.threads), kMostEarlyRegisters / 4);
+    kernel_.synchronizes = true;
+    kernel_.shared_bytes = std::max(first.shared_bytes, second.shared_bytes);
+    for (const Value* output : repeated.outputs) {
+      passed_[output] = strf("(worker.shared + {})", allocate(output->type.bytes()));
+    }
+    expect(first.tiles == 1, "a repeated stage has several tiles");
+    const Call one = call(repeated, first, "worker, 0");
+    const Call two = call(user, second, "worker, block");
+    const std::string guard =
+        first.threads < second.threads ? strf("if (worker.thread < {}) ", first.threads) : "";
+    body_ += strf(
+        "  {0}\n  {1}\n  {2}{{ {3} }}\n  RP_WAIT();\n  {6}{2}{{ {4} }}\n  rp_barrier(worker);\n  "
+        "{5}\n",
+        one.declaration + two.declaration, two.early, guard, one.early, one.loads + one.rest,
+        two.rest, two.loads);
+  }
+
+  // Each stage has shared memory of its own, so that all can start their copies at once.
+  void write_contractions(const std::vector<Stage>& stages, const std::vector<Tiling>& tilings) {
+    kernel_.cluster_blocks = static_cast<int>(tilings[0].tiles.split);
+    // A block must have started before another sends to it.
+    std::string before = kernel_.cluster_blocks > 1 ? "  rp_cluster_barrier(worker);\n" : "";
+    std::string after;
+    std::vector<std::string> runs;
+    for (size_t i = 0; i < stages.size(); ++i) {
+      const Stage& stage = stages[i];
+      const StageCode code = emit(stage, tilings[i], kMostEarlyRegisters / 4);
+      expect(i == 0 || (kernel_.blocks == code.tiles && kernel_.threads == code.threads),
+             "the stages of attention have different tiles");
+      kernel_.blocks = code.tiles;
+      kernel_.threads = code.threads;
+      const std::string leading =
+          strf("rp_with_shared(worker, {}), block", allocate(code.shared_bytes));
+      if (stage.feeds_next) pass_rows_of_tile(stage, tilings[1]);
+      const Call made = call(stage, code, leading);
+      if (stage.contraction != nullptr && !tilings[i].is_plain()) {
+        const ValueList sources = inputs_behind(stage.contraction->operands[1], stage);
+        const bool is_early = std::ranges::all_of(
+            sources, [&](const Value* input) { return fixed_.contains(input); });
+        (is_early ? before : after) +=
+            strf("  {}({});\n", functions_.name_of(emit_staging(stage, privates_, tilings[i])),
+                 made.arguments);
+      }
+      before += strf("  {}{}\n", made.declaration, made.early);
+      runs.push_back(strf("  {}{}\n", made.loads, made.rest));
+    }
+    kernel_.synchronizes |= stages.size() > 1;
+    body_ = before + "  RP_WAIT();\n" + after + join(runs, "  rp_barrier(worker);\n");
+  }
+
+  Kernel finish(const std::vector<Stage>& stages) {
     // The source need not mention the size of the launch.
     const std::string definitions = functions_.definitions();
     const std::string identity =
         strf("{} {} {}{}", kernel_.blocks, kernel_.threads, definitions, body_);
-    kernel_.name = strf("{}_{}", kKindNames[static_cast<size_t>(stages.back().kind)],
-                        content_digest(identity));
+    const bool is_attention = stages[0].contraction != nullptr && stages.size() > 1;
+    kernel_.name = strf(
+        "{}_{}", is_attention ? "attention" : kKindNames[static_cast<size_t>(stages.back().kind)],
+        content_digest(identity));
     kernel_.source =
         strf("namespace in_{0} {{\n{1}RP_KERNEL({0}, {2}, {3}) {{\n  RP_BEGIN();\n{4}}}\n}}\n",
              kernel_.name, definitions, kernel_.threads, arguments_, body_);
@@ -52,18 +124,21 @@ class KernelWriter {
  private:
   // The statements of a stage before the wait for the predecessors, and after it.
   struct Call {
+    std::string declaration;
     std::string early;
     std::string loads;
     std::string rest;
+    std::string arguments;
   };
 
   StageCode emit(const Stage& stage, const Tiling& tiling, int64_t registers) {
-    // What follows a reduction need not wait for its own loads as well.
+    // What follows a reduction or a contraction need not wait for its own loads as well.
     EarlyInputs of_results{.registers = kMostEarlyRegisters / 4};
     for (const Value* input : stage.inputs) {
-      if (!stage.reductions.empty() && input->type.elements() == stage.shape.results() &&
-          !repeated_.contains(input))
-        of_results.wanted.insert(input);
+      const bool follows =
+          stage.epilogue_inputs.contains(input) ||
+          (!stage.reductions.empty() && input->type.elements() == stage.shape.results());
+      if (follows && !passed_.contains(input)) of_results.wanted.insert(input);
     }
     StageCode code = emit_stage(stage, privates_, multiprocessors_, tiling,
                                 {{fixed_, {}, registers}, of_results});
@@ -71,89 +146,57 @@ class KernelWriter {
       return emit(stage, tiling, kEarlyRegistersPerBlock / code.threads);
     }
     kernel_.synchronizes |= code.scope != Scope::kThread;
-    kernel_.shared_bytes = std::max(kernel_.shared_bytes, code.shared_bytes);
     return code;
   }
 
-  void write_side_by_side(const std::vector<Stage>& stages) {
-    for (const Stage& stage : stages) {
-      const StageCode code = emit(stage, tiling_, kMostEarlyRegisters);
-      expect(kernel_.blocks == 0 || kernel_.threads == code.threads,
-             "stages with different block sizes");
-      const Call made = call(stage, code, strf("worker, block - {}", kernel_.blocks));
-      kernel_.blocks += code.tiles;
-      kernel_.threads = code.threads;
-      const std::string test =
-          &stage == &stages.back() ? "" : strf("if (block < {}) ", kernel_.blocks);
-      body_ += strf("  {}{{\n    {}\n    RP_WAIT();\n    {}return {}\n  }}\n", test,
-                    declare(code) + made.early, made.loads, made.rest);
+  int allocate(int64_t bytes) {
+    return std::exchange(kernel_.shared_bytes,
+                         kernel_.shared_bytes + static_cast<int>(round_up(bytes, 16)));
+  }
+
+  // Stages address the whole tensor, so its pointer is moved back by the rows before the tile.
+  void pass_rows_of_tile(const Stage& stage, const Tiling& rows) {
+    const int64_t tiles = ceil_div(rows.group_rows, rows.tile_rows);
+    for (const Value* output : stage.outputs) {
+      const int64_t row_bytes = output->type.bytes() / (kernel_.blocks / tiles * rows.group_rows);
+      passed_[output] = strf(
+          "(worker.shared + {0} - (i64)(block / {1} * {2} + block % {1} * {3}) * {4})",
+          allocate(rows.tile_rows * row_bytes), tiles, rows.group_rows, rows.tile_rows, row_bytes);
     }
-  }
-
-  void write_repeating(const Stage& repeated, const Stage& user) {
-    repeated_ = {repeated.outputs.begin(), repeated.outputs.end()};
-    const StageCode second = emit(user, tiling_, kMostEarlyRegisters);
-    kernel_.blocks = second.tiles;
-    kernel_.threads = second.threads;
-    const StageCode first =
-        emit(repeated, repeated_tiling(repeated, second.threads), kMostEarlyRegisters / 4);
-    kernel_.synchronizes = true;
-    for (const Value* output : repeated.outputs) {
-      offsets_[output] = kernel_.shared_bytes;
-      kernel_.shared_bytes += static_cast<int>(round_up(output->type.bytes(), 16));
-    }
-    expect(first.tiles == 1, "a repeated stage has several tiles");
-    const Call one = call(repeated, first, "worker, 0");
-    body_ += "  " + declare(first);
-    const Call two = call(user, second, "worker, block");
-    const std::string guard =
-        first.threads < second.threads ? strf("if (worker.thread < {}) ", first.threads) : "";
-    body_ += strf(
-        "{0}\n  {1}\n  {2}{{ {3} }}\n  RP_WAIT();\n  {6}{2}{{ {4} }}\n  rp_barrier(worker);\n  "
-        "{5}\n",
-        declare(second), two.early, guard, one.early, one.loads + one.rest, two.rest, two.loads);
-  }
-
-  std::string object(const StageCode& code) {
-    return functions_.name_of(code) + (code.members.empty() ? "" : "_object");
-  }
-
-  std::string declare(const StageCode& code) {
-    return code.members.empty() ? "" : strf("{} {}; ", functions_.name_of(code), object(code));
   }
 
   Call call(const Stage& stage, const StageCode& code, const std::string& leading) {
     std::vector<std::string> pointers;
     for (const ValueList* values : {&stage.inputs, &stage.outputs}) {
       for (const Value* value : *values) {
-        const auto offset = offsets_.find(value);
-        pointers.push_back(strf("({}*){}", storage_type(value->type.dtype),
-                                offset != offsets_.end()
-                                    ? strf("(worker.shared + {})", offset->second)
-                                    : strf("RP_ARGUMENT({})", arguments_++)));
+        const auto passed = passed_.find(value);
+        pointers.push_back(
+            strf("({}*){}", storage_type(value->type.dtype),
+                 passed != passed_.end() ? passed->second : strf("RP_ARGUMENT({})", arguments_++)));
       }
     }
+    const std::string name = functions_.name_of(code);
+    const std::string object = name + (code.members.empty() ? "" : "_object");
     const auto early_call = [&](size_t function) -> std::string {
       if (code.early[function].registers == 0) return "";
-      std::string text = strf("{}.early{}({}", object(code), function, leading);
+      std::string text = strf("{}.early{}({}", object, function, leading);
       for (const size_t input : code.early[function].inputs) text += ", " + pointers[input];
       return text + "); ";
     };
-    return {early_call(0), early_call(1),
-            strf("{}({}, {});", object(code), leading, join(pointers, ", "))};
+    const std::string arguments = strf("{}, {}", leading, join(pointers, ", "));
+    return {code.members.empty() ? "" : strf("{} {}; ", name, object), early_call(0), early_call(1),
+            strf("{}({});", object, arguments), arguments};
   }
 
   const PrivateValues& privates_;
   int multiprocessors_;
-  const Tiling& tiling_;
   const ValueSet& fixed_;
   Kernel kernel_{.blocks = 0};
   StageFunctions functions_{"RpWorker worker, i32 tile"};
   std::string body_;
   int arguments_ = 0;
-  // The outputs of a repeated stage, and their places in shared memory.
-  ValueSet repeated_;
-  std::unordered_map<const Value*, int> offsets_;
+  // The values that go from stage to stage, and their places in shared memory.
+  std::unordered_map<const Value*, std::string> passed_;
 };
 
 }  // namespace
@@ -166,7 +209,21 @@ std::string kernel_prelude() {
 
 Kernel generate_kernel(const std::vector<Stage>& stages, const PrivateValues& privates,
                        int multiprocessors, const Tiling& tiling, const ValueSet& fixed) {
-  return KernelWriter(privates, multiprocessors, tiling, fixed).write(stages);
+  KernelWriter writer(privates, multiprocessors, fixed);
+  if (stages[0].feeds_next) {
+    writer.write_repeating(stages[0], stages[1], tiling);
+  } else {
+    writer.write_side_by_side(stages, tiling);
+  }
+  return writer.finish(stages);
+}
+
+Kernel generate_contraction(const std::vector<Stage>& stages, const PrivateValues& privates,
+                            int multiprocessors, const std::vector<Tiling>& tilings,
+                            const ValueSet& fixed) {
+  KernelWriter writer(privates, multiprocessors, fixed);
+  writer.write_contractions(stages, tilings);
+  return writer.finish(stages);
 }
 
 Kernel generate_copies(const std::vector<int64_t>& sizes) {
@@ -192,8 +249,9 @@ ValueList kernel_arguments(const std::vector<Stage>& stages) {
     arguments.insert(arguments.end(), stage.inputs.begin(), stage.inputs.end());
     arguments.insert(arguments.end(), stage.outputs.begin(), stage.outputs.end());
   }
-  if (stages[0].is_repeated) {
-    for (const Value* shared : stages[0].outputs) std::erase(arguments, shared);
+  for (const Stage& stage : stages) {
+    if (!stage.feeds_next) break;
+    for (const Value* shared : stage.outputs) std::erase(arguments, shared);
   }
   return arguments;
 }

@@ -17,6 +17,10 @@ std::string kernel_prelude();
 // the `fixed` values, so they may be read while the kernel's predecessors still run.
 Kernel generate_kernel(const std::vector<Stage>& stages, const PrivateValues& privates,
                        int multiprocessors, const Tiling& tiling = {}, const ValueSet& fixed = {});
+// The same for a contraction, or for the three stages of attention, with a tiling for each stage.
+Kernel generate_contraction(const std::vector<Stage>& stages, const PrivateValues& privates,
+                            int multiprocessors, const std::vector<Tiling>& tilings,
+                            const ValueSet& fixed);
 // Each stage's inputs and then outputs, but for those that stay in shared memory.
 ValueList kernel_arguments(const std::vector<Stage>& stages);
 

@@ -31,6 +31,7 @@ struct RpHostThread {
   u32 (*shuffle_xor)(RpHostThread*, u32, u32);
   void (*cluster_barrier)(RpHostThread*);
   void (*yield)(RpHostThread*);
+  u8* const* cluster_shared;
 };
 
 struct RpWorker {

@@ -17,12 +17,17 @@ constexpr int64_t kSharedBytes = int64_t{40} * 1024;
 class RowStage : ReduceStage {
  public:
   explicit RowStage(StageWriter& writer) : ReduceStage(writer) {
-    const int64_t rows = stage_.shape.outer;
-    const int64_t threads = writer.tiling.threads > 0 ? share_given_threads() : choose_block();
-    threads_ = threads;
-    writer.begin(ceil_div(rows, threads / team_), threads);
-    row_ =
-        writer.place(writer.tile() * (threads / team_) + floor_div(writer.thread(), team_), rows);
+    const Tiling& tiling = writer.tiling;
+    threads_ = tiling.tile_rows > 0 ? share_given_rows()
+               : tiling.threads > 0 ? share_given_threads()
+                                    : choose_block();
+    const int64_t rows = tiling.tile_rows > 0 ? tiling.group_rows : stage_.shape.outer;
+    const int64_t tiles = ceil_div(rows, threads_ / team_);
+    writer.begin(stage_.shape.outer / rows * tiles, threads_);
+    row_ = writer.place(
+        floor_mod(writer.tile(), tiles) * (threads_ / team_) + floor_div(writer.thread(), team_),
+        rows);
+    row_.position = floor_div(writer.tile(), tiles) * rows + row_.position;
     member_ = floor_mod(writer.thread(), team_);
   }
 
@@ -50,6 +55,15 @@ class RowStage : ReduceStage {
     choose_team();
     const bool few = stage_.shape.outer * team_ < writer_.multiprocessors * kMapThreads;
     return team_ > kWarp ? team_ : few ? kWarp : kMapThreads;
+  }
+
+  int64_t share_given_rows() {
+    team_ = writer_.tiling.threads / writer_.tiling.tile_rows;
+    width_ = writer_.vector_width(stage_.shape.reduced);
+    while (width_ > 1 && stage_.shape.reduced / width_ < team_) width_ /= 2;
+    vectors_ = stage_.shape.reduced / width_;
+    unroll_ = writer_.unrolling(width_, kMaxHeldElements / width_);
+    return writer_.tiling.threads;
   }
 
   // Returns how many of them take part.

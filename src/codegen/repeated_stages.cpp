@@ -2,10 +2,9 @@
 
 #include <algorithm>
 #include <bit>
-#include <unordered_map>
 
+#include "codegen/joined_steps.h"
 #include "codegen/stage_writer.h"
-#include "ir/queries.h"
 
 namespace reprise {
 namespace {
@@ -42,41 +41,21 @@ bool pays(const Stage& small, const Stage& user, const PrivateValues& privates,
          first.instructions * static_cast<double>(first.threads * waves) <= kMostInstructions;
 }
 
-void move_into(Step& user, Step& small) {
-  for (const Value* output : small.writes) std::erase(user.reads, output);
-  for (const Value* input : small.reads) {
-    if (std::ranges::count(user.reads, input) == 0) user.reads.push_back(input);
-  }
-  small.stages[0].is_repeated = true;
-  user.stages.insert(user.stages.begin(), std::move(small.stages[0]));
-  small = {};
-}
-
 }  // namespace
 
 void repeat_small_stages(Steps& steps, const PrivateValues& privates, int multiprocessors) {
-  // Null for a value with several users, or one that leaves the region.
-  std::unordered_map<const Value*, Step*> only_user;
   for (Step& step : steps.steps) {
     for (Steps& nested : step.regions) repeat_small_stages(nested, privates, multiprocessors);
-    for (const Value* value : step.reads)
-      only_user[value] = only_user.contains(value) ? nullptr : &step;
-    for (const Value* value : step.overwritten) only_user[value] = nullptr;
   }
-  for (const Value* result : steps.region->results) only_user[storage_of(result)] = nullptr;
-
+  const OnlyUsers users(steps);
   for (Step& step : steps.steps) {
-    if (!is_lone_reduction(step) || step.writes.empty()) continue;
-    Step* user = only_user[step.writes[0]];
-    const bool is_its_own = std::ranges::all_of(
-        step.writes, [&](const Value* value) { return only_user[value] == user; });
-    if (user != nullptr && is_its_own && is_lone_reduction(*user) &&
+    Step* user = is_lone_reduction(step) ? users.of(step) : nullptr;
+    if (user != nullptr && is_lone_reduction(*user) &&
         pays(step.stages[0], user->stages[0], privates, multiprocessors)) {
       move_into(*user, step);
     }
   }
-  std::erase_if(steps.steps,
-                [](const Step& step) { return step.op == nullptr && step.stages.empty(); });
+  erase_empty_steps(steps);
 }
 
 }  // namespace reprise

@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "codegen/joined_steps.h"
 #include "codegen/stage_writer.h"
 
 namespace reprise {
@@ -35,10 +36,7 @@ void absorb(Step& pack, Step step) {
   pack.stages.push_back(std::move(step.stages[0]));
   pack.writes.insert(pack.writes.end(), step.writes.begin(), step.writes.end());
   pack.overwritten.insert(pack.overwritten.end(), step.overwritten.begin(), step.overwritten.end());
-  for (const Value* value : step.reads) {
-    if (std::find(pack.reads.begin(), pack.reads.end(), value) == pack.reads.end())
-      pack.reads.push_back(value);
-  }
+  add_reads(pack, step);
 }
 
 // Not if one reads what the other overwrites, which would take a copy.
@@ -132,8 +130,7 @@ void postpone_updates(Steps& steps, const PrivateValues& privates, int multiproc
       step = std::exchange(*std::exchange(waiting, nullptr), {});
     }
   }
-  std::erase_if(steps.steps,
-                [](const Step& step) { return step.op == nullptr && step.stages.empty(); });
+  erase_empty_steps(steps);
 }
 
 }  // namespace reprise

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
@@ -26,6 +27,8 @@ struct Stage {
     kSort,
     // One op too, but out of place.
     kMerge,
+    // One contraction on tensor cores, and maps over its result.
+    kContraction,
   };
 
   Kind kind = Kind::kMap;
@@ -39,17 +42,21 @@ struct Stage {
   std::vector<int> rounds;
   // Those of `ops` that many threads compute together.
   std::vector<const Op*> reductions;
+  const Op* contraction = nullptr;
   ValueList inputs;
   ValueList outputs;
   // Inputs of the iteration space's size of which each thread reads only the elements that it
   // computes. An output of the same size may take their place.
   ValueSet lockstep_inputs;
+  // What the maps after a contraction read, and whether only the thread's own element or row.
+  std::unordered_map<const Value*, bool> epilogue_inputs;
   // Transposes that move the innermost axis, and are read element for element.
   std::vector<const Op*> transposes;
   // Roughly the instructions for one element.
   int64_t cost = 0;
-  // Whether each block of the next stage runs all of this one first, into its shared memory.
-  bool is_repeated = false;
+  // Whether its outputs stay in shared memory: each block of the kernel's next stage first runs all
+  // of this one, or in attention the rows that it needs.
+  bool feeds_next = false;
 };
 
 // Values whose bits only one op ever sees. See "Numbers" in docs/architecture.md.
@@ -60,6 +67,18 @@ struct PrivateValues {
   ValueSet coarse;
 };
 
+// A block's warps along each axis of a contraction, and each warp's fragments of 16 rows by 8
+// columns.
+struct Tiles {
+  int64_t warps_m = 1;
+  int64_t warps_n = 1;
+  int64_t warps_k = 1;
+  int64_t fragments_m = 1;
+  int64_t fragments_n = 1;
+  // The blocks of a cluster that share a tile's sum.
+  int64_t split = 1;
+};
+
 // One way to spread a stage over threads.
 struct Tiling {
   const char* name = "default";
@@ -68,6 +87,13 @@ struct Tiling {
   int64_t depth = 2;
   // In a loop kernel, the threads that the stage must make do with: a power of two. Elsewhere 0.
   int64_t threads = 0;
+  Tiles tiles = {};
+  // If not 0, a tile of a row reduction has so many rows, all within one group of rows.
+  int64_t tile_rows = 0;
+  int64_t group_rows = 0;
+
+  // Without vectors, unrolling or tensor cores.
+  bool is_plain() const { return depth == 0; }
 };
 
 }  // namespace reprise

@@ -45,6 +45,9 @@ StageCode emit_stage(const Stage& stage, const PrivateValues& privates, int mult
     case Stage::Kind::kMerge:
       emit_merge(writer);
       break;
+    case Stage::Kind::kContraction:
+      emit_contraction(writer);
+      break;
   }
   return writer.finish(early);
 }
@@ -52,6 +55,7 @@ StageCode emit_stage(const Stage& stage, const PrivateValues& privates, int mult
 StageWriter::StageWriter(const Stage& stage, const PrivateValues& privates, int multiprocessors,
                          const Tiling& tiling)
     : stage(stage),
+      privates(privates),
       multiprocessors(multiprocessors),
       tiling(tiling),
       emitter(code, stage, privates) {}
@@ -83,7 +87,7 @@ int64_t StageWriter::vector_width(int64_t extent) const {
 }
 
 int64_t StageWriter::unrolling(int64_t width, int64_t wanted) const {
-  if (tiling.depth == 0) return 1;
+  if (tiling.is_plain()) return 1;
   return std::max<int64_t>(std::min(wanted, kCodeBudget / (width * (stage.cost + 1))), 1);
 }
 

@@ -77,6 +77,7 @@ class StageWriter {
               const Tiling& tiling);
 
   const Stage& stage;
+  const PrivateValues& privates;
   const int64_t multiprocessors;
   const Tiling tiling;
   CodeWriter code;
@@ -130,5 +131,6 @@ void emit_blocked_column_reduce(StageWriter& writer);
 void emit_scatter(StageWriter& writer);
 void emit_sort(StageWriter& writer);
 void emit_merge(StageWriter& writer);
+void emit_contraction(StageWriter& writer);
 
 }  // namespace reprise

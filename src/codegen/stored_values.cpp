@@ -5,6 +5,7 @@
 
 #include "codegen/windowed_elements.h"
 #include "index/op_maps.h"
+#include "ir/contraction.h"
 #include "ir/queries.h"
 
 namespace reprise {
@@ -15,6 +16,9 @@ constexpr int64_t kShortColumn = 16;
 // Limits on one fused expression, which bound the size of a kernel and the depth of recursion.
 constexpr int64_t kMaxCost = 500;
 constexpr size_t kMaxLeaves = 64;
+// A contraction evaluates each operand many times over: rhs at least while earlier kernels run.
+constexpr int64_t kMaxLhsCost = 6;
+constexpr int64_t kMaxRhsCost = 24;
 
 // How a value is used, looking through ops that cost nothing.
 struct Demand {
@@ -24,6 +28,8 @@ struct Demand {
   // Some user reads its elements in another order, so cannot share a stage with it.
   bool rearranged = false;
   bool inside_loop = false;
+  // A contraction reads it, directly or through ops that only choose an address.
+  bool addressed = false;
 };
 
 // The fused expression that a value stands for.
@@ -41,7 +47,8 @@ bool is_free(const Op& op) {
 bool is_always_stored(const Op& op) {
   return is_thunk(op.kind) || overwritten_operands(op) > 0 || op.results.size() > 1 ||
          is_constant_data(op.result()) || parallel_reduction(op).has_value() ||
-         op.kind == OpKind::kShare || op.kind == OpKind::kMergeRuns || op.attributes.has("held");
+         op.kind == OpKind::kShare || op.kind == OpKind::kMergeRuns ||
+         op.kind == OpKind::kContraction || op.attributes.has("held");
 }
 
 // How many elements of an operand the op evaluates.
@@ -49,6 +56,7 @@ double elements_read(const Op& op, const Value* operand) {
   const auto count = [](const Value* value) { return static_cast<double>(value->type.elements()); };
   switch (op.kind) {
     case OpKind::kConcatenate:
+    case OpKind::kContraction:
     case OpKind::kShare:
       return count(operand);
     case OpKind::kPad:
@@ -110,6 +118,7 @@ class Chooser {
       demand.elements += transparent ? own.elements : elements_read(op, operand);
       demand.rearranged |= !keeps_order || (transparent && own.rearranged);
       demand.inside_loop |= transparent && own.inside_loop;
+      demand.addressed |= op.kind == OpKind::kContraction || (own.addressed && is_addressable(op));
     }
   }
 
@@ -121,6 +130,10 @@ class Chooser {
       }
       if (is_thunk(op->kind)) continue;
       if (overwritten_operands(*op) > 0) store_what_reads_the_overwritten(*op);
+      if (op->kind == OpKind::kContraction) {
+        store_what_is_dear_to_repeat(op->operands[0], kMaxLhsCost);
+        store_what_is_dear_to_repeat(op->operands[1], kMaxRhsCost);
+      }
       Expression expression = combine(*op);
       while ((expression.cost > kMaxCost || expression.leaves.size() > kMaxLeaves) &&
              store_costliest_operand(*op)) {
@@ -192,9 +205,28 @@ class Chooser {
     }
   }
 
+  // A map that can share the stage of what it reads costs nothing to store.
+  void store_what_is_dear_to_repeat(const Value* operand, int64_t affordable) {
+    if (is_stored(operand) || known_splat(operand) != nullptr) return;
+    if (is_addressable(*operand->op)) {
+      for (const Value* piece : operand->op->operands)
+        store_what_is_dear_to_repeat(piece, affordable);
+      return;
+    }
+    const Expression expression = expression_of(operand);
+    const auto has_stage = [](const Value* leaf) {
+      return leaf->op != nullptr &&
+             (leaf->op->kind == OpKind::kContraction || parallel_reduction(*leaf->op));
+    };
+    if (expression.cost > affordable || std::ranges::any_of(expression.leaves, has_stage)) {
+      store(operand);
+    }
+  }
+
   bool is_worth_fusing(const Value* value, const Expression& expression) {
-    if (value->op->operands.empty()) return true;
     const Demand& demand = demands_[value];
+    if (value->op->operands.empty() || (demand.addressed && is_addressable(*value->op)))
+      return true;
     const auto elements = static_cast<double>(value->type.elements());
     const auto cost = static_cast<double>(expression.cost);
     int64_t bytes_read = 0;

@@ -5,11 +5,13 @@
 #include "base/environment.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "codegen/contractions/attention.h"
 #include "codegen/fusion.h"
 #include "codegen/indexed_elements.h"
 #include "codegen/repeated_stages.h"
 #include "codegen/side_by_side.h"
 #include "compiler/buffers.h"
+#include "compiler/contraction_choices.h"
 #include "compiler/library_choices.h"
 #include "compiler/loops/loop_kernels.h"
 #include "compiler/schedule.h"
@@ -48,20 +50,25 @@ void check_scalar_regions(const Module& module, const Region& body) {
   });
 }
 
-LoopRung forced_rung(const CompileOptions& options) {
-  const auto name = environment_variable("REPRISE_TEST_LOOP_RUNG");
-  if (!name || options.loop_rung != LoopRung::kAuto) return options.loop_rung;
-  const std::vector<std::string> names = {"auto", "thread", "block", "cluster", "grid", "graph"};
+// An option that is left to the compiler may be set by a variable, whose first value says so too.
+template <typename Choice>
+Choice forced(Choice option, const char* variable, const std::vector<std::string>& names) {
+  const auto name = environment_variable(variable);
+  if (!name || option != Choice::kAuto) return option;
   const auto found = std::find(names.begin(), names.end(), *name);
   if (found == names.end()) {
-    throw InputError(
-        strf("REPRISE_TEST_LOOP_RUNG is '{}', not one of {}", *name, join(names, ", ")));
+    throw InputError(strf("{} is '{}', not one of {}", variable, *name, join(names, ", ")));
   }
-  return static_cast<LoopRung>(found - names.begin());
+  return static_cast<Choice>(found - names.begin());
+}
+
+LoopRung forced_rung(const CompileOptions& options) {
+  return forced(options.loop_rung, "REPRISE_TEST_LOOP_RUNG",
+                {"auto", "thread", "block", "cluster", "grid", "graph"});
 }
 
 Region lower(const Module& module, Target& target, const CompileOptions& options,
-             std::vector<Kernel>& loop_kernels) {
+             const ContractionPolicy& generated, std::vector<Kernel>& loop_kernels) {
   Region body = inline_calls(module);
   if (!options.fold_constants) hide_constants(body);
   legalize(body, [&](const Routine& routine) { return target.scratch_for(routine); });
@@ -82,7 +89,7 @@ Region lower(const Module& module, Target& target, const CompileOptions& options
   lower_convolutions(body, target);
   keep_channels_last(body);
   clean_up(body);  // Cancels the transposes between a convolution and its epilogue.
-  fuse_epilogues(body, target);
+  fuse_epilogues(body, target, generated);
   eliminate_dead_code(body);
   lower_pointwise_convolutions(body);
   hoist_invariants(body);
@@ -98,6 +105,7 @@ Region lower(const Module& module, Target& target, const CompileOptions& options
   hoist_invariant_layouts(body);
   clean_up(body);
 
+  generate_contractions(body, generated);
   prepare_for_fusion(body);
   eliminate_dead_code(body);
   return body;
@@ -107,22 +115,28 @@ Region lower(const Module& module, Target& target, const CompileOptions& options
 
 Plan compile(const Module& module, Target& target, const CompileOptions& options) {
   LibraryChoices choices;
-  Region body;
-  std::vector<Kernel> loop_kernels;
-  // The target no longer accepts a problem that all its algorithms failed on, so this ends.
-  do {
-    body = lower(module, target, options, loop_kernels);
-  } while (!choose_algorithms(body, target, choices));
-  FusedProgram program = fuse(body);
-  repeat_small_stages(program.entry, program.privates, target.multiprocessors());
-  schedule(program.entry);
-  postpone_updates(program.entry, program.privates, target.multiprocessors());
-  Plan plan = emit_plan(assign_buffers(program.entry, choices), program.privates, loop_kernels,
-                        choices, target);
-  // Legalizing may have changed the types, though not the bytes.
-  plan.arguments = types_of(module.entry().body.argument_values());
-  plan.results = types_of(module.entry().body.results);
-  return plan;
+  ContractionChoices contractions(target, forced(options.contractions, "REPRISE_TEST_CONTRACTIONS",
+                                                 {"auto", "library", "generated"}));
+  // A library call that has no algorithm and a contraction that has lost do not return, so this
+  // ends.
+  for (;;) {
+    std::vector<Kernel> loop_kernels;
+    const Region body = lower(module, target, options, std::ref(contractions), loop_kernels);
+    if (!choose_algorithms(body, target, choices)) continue;
+    FusedProgram program = fuse(body);
+    join_attention(program.entry, program.privates, target.multiprocessors(),
+                   target.kernel_limits());
+    repeat_small_stages(program.entry, program.privates, target.multiprocessors());
+    schedule(program.entry);
+    postpone_updates(program.entry, program.privates, target.multiprocessors());
+    std::optional<Plan> plan = emit_plan(assign_buffers(program.entry, choices), program.privates,
+                                         loop_kernels, choices, contractions, target);
+    if (!plan) continue;
+    // Legalizing may have changed the types, though not the bytes.
+    plan->arguments = types_of(module.entry().body.argument_values());
+    plan->results = types_of(module.entry().body.results);
+    return std::move(*plan);
+  }
 }
 
 }  // namespace reprise

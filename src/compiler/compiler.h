@@ -9,6 +9,9 @@ namespace reprise {
 // Where a loop runs: see docs/loops.md.
 enum class LoopRung : uint8_t { kAuto, kThread, kBlock, kCluster, kGrid, kGraph };
 
+// Which matmuls and convolutions are generated, of those that can be: see docs/contractions.md.
+enum class Contractions : uint8_t { kAuto, kLibrary, kGenerated };
+
 struct CompileOptions {
   // Off, constants are treated as unknown data, so that every op runs on the device.
   bool fold_constants = true;
@@ -16,6 +19,8 @@ struct CompileOptions {
   bool deterministic = false;
   // For tests and measurements. A loop that cannot take this rung runs in the graph.
   LoopRung loop_rung = LoopRung::kAuto;
+  // For tests and measurements too.
+  Contractions contractions = Contractions::kAuto;
 };
 
 // Compiles a verified module's entry function.

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "codegen/windowed_elements.h"
+#include "ir/contraction.h"
 
 namespace reprise {
 namespace {
@@ -36,6 +37,7 @@ int64_t flops_of(const Stage& stage) {
     if (op.kind == OpKind::kReduceWindow && is_float(type.dtype)) {
       flops += type.elements() * window_size(op);
     }
+    if (op.kind == OpKind::kContraction) flops += 2 * type.elements() * contraction_of(op).k;
     for (const Value* operand : op.operands) {
       if (operand->op != nullptr && !has(stage.inputs, operand) &&
           seen.insert(operand->op).second) {

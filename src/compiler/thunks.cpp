@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "codegen/contractions/variants.h"
 #include "codegen/kernel.h"
 #include "codegen/stored_values.h"
 #include "compiler/copies.h"
@@ -41,10 +42,14 @@ std::string describe(const Step& step) {
 class PlanEmitter {
  public:
   PlanEmitter(const PrivateValues& privates, const std::vector<Kernel>& loop_kernels,
-              const LibraryChoices& choices, Target& target)
-      : privates_(privates), loop_kernels_(loop_kernels), choices_(choices), target_(target) {}
+              const LibraryChoices& choices, ContractionChoices& contractions, Target& target)
+      : privates_(privates),
+        loop_kernels_(loop_kernels),
+        choices_(choices),
+        contractions_(contractions),
+        target_(target) {}
 
-  Plan emit(const RegionBuffers& entry) {
+  std::optional<Plan> emit(const RegionBuffers& entry) {
     plan_.arguments = types_of(entry.region->argument_values());
     plan_.results = types_of(entry.region->results);
     plan_.arena_bytes = entry.temporary_bytes;
@@ -58,8 +63,16 @@ class PlanEmitter {
     }
     plan_.thunks = emit_region(entry, 0, results);
     const std::vector<int> best = target_.choose_variants(plan_.prelude, variants_);
-    for (size_t i = 0; i < variants_.size(); ++i)
-      plan_.kernels[varied_kernels_[i]] = variants_[i].variants[best[i]];
+    bool stands = true;
+    for (size_t i = 0; i < variants_.size(); ++i) {
+      if (best[i] == kRivalIsFaster) {
+        contractions_.leave_to_library(*varied_[i].contraction);
+        stands = false;
+      } else {
+        plan_.kernels[varied_[i].kernel] = variants_[i].variants[best[i]];
+      }
+    }
+    if (!stands) return std::nullopt;
     return std::move(plan_);
   }
 
@@ -128,14 +141,29 @@ class PlanEmitter {
       const Space space = thunk.arguments.emplace_back(slice_of(value)).space;
       if (space == Space::kArgument || space == Space::kConstant) fixed.insert(value);
     }
-    const int kernel = thunk.kernel =
-        add_kernel(generate_kernel(step.stages, privates_, target_.multiprocessors(), {}, fixed));
-    const bool is_new = kernel == known;
-    if (is_new && step.stages.size() == 1 && target_.compares_variants()) {
-      if (auto problem = generate_variants(step.stages[0], privates_, target_.multiprocessors())) {
-        variants_.push_back(std::move(*problem));
-        varied_kernels_.push_back(kernel);
-      }
+    const int multiprocessors = target_.multiprocessors();
+    const Op* contraction = step.stages[0].contraction;
+    std::vector<Tilings> tilings;
+    if (contraction != nullptr) {
+      tilings =
+          rank_tilings(step.stages, privates_, multiprocessors, target_.kernel_limits(), fixed);
+    }
+    thunk.kernel = add_kernel(
+        contraction != nullptr
+            ? generate_contraction(step.stages, privates_, multiprocessors, tilings.at(0), fixed)
+            : generate_kernel(step.stages, privates_, multiprocessors, {}, fixed));
+    if (thunk.kernel < known || !target_.compares_variants()) return thunk;
+
+    std::optional<KernelProblem> problem;
+    if (contraction != nullptr) {
+      problem = contraction_variants(step.stages, privates_, multiprocessors, tilings, fixed);
+      contractions_.add_rival(step.stages, *problem);
+    } else if (step.stages.size() == 1) {
+      problem = generate_variants(step.stages[0], privates_, multiprocessors);
+    }
+    if (problem) {
+      variants_.push_back(std::move(*problem));
+      varied_.push_back({thunk.kernel, contraction});
     }
     return thunk;
   }
@@ -191,21 +219,27 @@ class PlanEmitter {
   const PrivateValues& privates_;
   const std::vector<Kernel>& loop_kernels_;
   const LibraryChoices& choices_;
+  ContractionChoices& contractions_;
   Target& target_;
   Plan plan_;
   std::vector<KernelProblem> variants_;
-  // The plan's kernel for each of those.
-  std::vector<int> varied_kernels_;
+  struct Varied {
+    int kernel;
+    const Op* contraction;
+  };
+  // For each of those.
+  std::vector<Varied> varied_;
   std::unordered_map<const Value*, Slice> slices_;
   std::unordered_map<std::string, int> kernels_;
 };
 
 }  // namespace
 
-Plan emit_plan(const RegionBuffers& entry, const PrivateValues& privates,
-               const std::vector<Kernel>& loop_kernels, const LibraryChoices& choices,
-               Target& target) {
-  return PlanEmitter(privates, loop_kernels, choices, target).emit(entry);
+std::optional<Plan> emit_plan(const RegionBuffers& entry, const PrivateValues& privates,
+                              const std::vector<Kernel>& loop_kernels,
+                              const LibraryChoices& choices, ContractionChoices& contractions,
+                              Target& target) {
+  return PlanEmitter(privates, loop_kernels, choices, contractions, target).emit(entry);
 }
 
 }  // namespace reprise

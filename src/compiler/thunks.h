@@ -1,13 +1,16 @@
 #pragma once
 
 #include "compiler/buffers.h"
+#include "compiler/contraction_choices.h"
 #include "plan/plan.h"
 
 namespace reprise {
 
 // Generates the kernels, and turns the entry region's actions into thunks with their edges.
-Plan emit_plan(const RegionBuffers& entry, const PrivateValues& privates,
-               const std::vector<Kernel>& loop_kernels, const LibraryChoices& choices,
-               Target& target);
+// Nothing if a library has beaten a contraction, which `contractions` then knows.
+std::optional<Plan> emit_plan(const RegionBuffers& entry, const PrivateValues& privates,
+                              const std::vector<Kernel>& loop_kernels,
+                              const LibraryChoices& choices, ContractionChoices& contractions,
+                              Target& target);
 
 }  // namespace reprise

@@ -82,8 +82,10 @@ std::optional<Chain> extend(Chain chain, const Op& op, size_t running) {
 }
 
 // For few channels in a group, only cuDNN's slow engines have an epilogue.
-bool may_have_epilogue(const Op& convolution) {
+bool may_have_epilogue(const Op& convolution, const ContractionPolicy& generated) {
   const ConvolutionProblem problem = convolution_problem(convolution);
+  const std::optional<Contraction> contraction = as_contraction(problem);
+  if (contraction && generated(*contraction)) return false;
   return problem.kind == ConvolutionKind::kForward && is_float(problem.dtype) &&
          (problem.groups == 1 || problem.in_channels / problem.groups >= 8);
 }
@@ -92,7 +94,8 @@ bool may_have_epilogue(const Op& convolution) {
 using Chains = std::unordered_map<const Value*, Chain>;
 
 // The longest chain of each convolution that is worth fusing. None crosses into a nested region.
-void find_chains(const Region& region, UseCounts& uses, Chains& chains) {
+void find_chains(const Region& region, UseCounts& uses, const ContractionPolicy& generated,
+                 Chains& chains) {
   // Uses by ops whose kernel would do the chain's work at no cost.
   UseCounts fusing_uses;
   Chains growing;
@@ -111,8 +114,8 @@ void find_chains(const Region& region, UseCounts& uses, Chains& chains) {
     return false;
   };
   for (const auto& op : region.ops) {
-    for (const Region& nested : op->regions) find_chains(nested, uses, chains);
-    if (op->kind == OpKind::kLibraryConvolution && may_have_epilogue(*op)) {
+    for (const Region& nested : op->regions) find_chains(nested, uses, generated, chains);
+    if (op->kind == OpKind::kLibraryConvolution && may_have_epilogue(*op, generated)) {
       growing[op->result()] = {op.get()};
     } else if (has_trait(op->kind, kElementwise)
                    ? !continues_a_chain(*op)
@@ -163,10 +166,10 @@ std::optional<Values> fuse(Builder& builder, const Chain& chain, Target& target)
 
 }  // namespace
 
-void fuse_epilogues(Region& body, Target& target) {
+void fuse_epilogues(Region& body, Target& target, const ContractionPolicy& generated) {
   UseCounts uses = count_uses(body);
   Chains chains;
-  find_chains(body, uses, chains);
+  find_chains(body, uses, generated, chains);
   rewrite(body, [&](Builder& builder, Op& op) -> std::optional<Values> {
     auto chain = chains.extract(op.result());
     return chain ? fuse(builder, chain.mapped(), target) : std::nullopt;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ir/module.h"
+#include "passes/generate_contractions.h"
 #include "plan/target.h"
 
 // Each pass takes a function body without calls and keeps its meaning. Most leave dead ops behind.
@@ -43,7 +44,8 @@ void lower_convolutions(Region& body, Target& target);
 void keep_channels_last(Region& body);
 
 // Moves per-channel scales into a convolution's weights, and bias, residual and relu into the call.
-void fuse_epilogues(Region& body, Target& target);
+// Not for a convolution that will be `generated`.
+void fuse_epilogues(Region& body, Target& target, const ContractionPolicy& generated);
 
 // A convolution of single pixels that has no epilogue becomes a dot.
 void lower_pointwise_convolutions(Region& body);

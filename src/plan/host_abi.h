@@ -21,6 +21,8 @@ struct HostThread {
   void (*cluster_barrier)(HostThread* self);
   // Lets other threads run, for one that polls memory.
   void (*yield)(HostThread* self);
+  // The shared memory of each block of the cluster.
+  unsigned char* const* cluster_shared = nullptr;
 };
 
 using HostKernel = void (*)(void* const* arguments, HostThread* thread);

@@ -14,6 +14,22 @@
 namespace reprise {
 namespace {
 
+// No library is asked to beat less.
+constexpr double kQuickestCallUs = 4;
+// Of a map that reads and writes each element once.
+constexpr double kMapUs = 1.2;
+constexpr double kMapBytesPerUs = 1.5e6;
+
+// Infinite if nothing was chosen, and 0 if the choice was not timed.
+double chosen_time_us(const ProblemResult& result) {
+  return result.chosen ? result.candidates[*result.chosen].time_us.value_or(0) : INFINITY;
+}
+
+double kernels_around_rival_us(const KernelProblem& problem) {
+  return problem.rival_kernels *
+         (kMapUs + static_cast<double>(problem.outputs[0].bytes()) / kMapBytesPerUs);
+}
+
 // Whatever can change a choice, so that none is taken from a process that had other options.
 std::string settings_of(const TuneOptions& options) {
   std::string settings = strf("{} scratch_limit={} candidates={} redzones={}",
@@ -91,14 +107,43 @@ std::vector<int> Tuner::choose_variants(const std::string& prelude,
   if (times_variants() && device_.kind() != "host") build_together(prelude, problems, tasks);
   const std::vector<const ProblemResult*> results = solve(tasks, times_variants());
   std::vector<int> choices(problems.size());
+  std::vector<double> times;
   for (size_t i = 0; i < problems.size(); ++i) {
+    times.push_back(chosen_time_us(*results[i]));
     if (const auto& index = results[i]->chosen) {
       const auto& names = problems[i].variant_names;
       const auto found = std::ranges::find(names, results[i]->candidates[*index].name);
       choices[i] = static_cast<int>(found - names.begin());
     }
   }
+  consult_rivals(problems, times, choices);
   return choices;
+}
+
+// Where no variant is usable the rival wins, timed or not.
+void Tuner::consult_rivals(const std::vector<KernelProblem>& problems,
+                           const std::vector<double>& times, std::vector<int>& choices) {
+  Tasks tasks;
+  std::vector<size_t> contested;
+  for (size_t i = 0; i < problems.size(); ++i) {
+    const auto& rival = problems[i].rival;
+    if (!rival || times[i] <= kQuickestCallUs + kernels_around_rival_us(problems[i]) ||
+        !accepts(*rival))
+      continue;
+    if (std::isinf(times[i])) {
+      choices[i] = kRivalIsFaster;
+    } else {
+      tasks.push_back(tune::library_task(device_, *rival));
+      contested.push_back(i);
+    }
+  }
+  const std::vector<const ProblemResult*> results = solve(tasks, true);
+  for (size_t j = 0; j < contested.size(); ++j) {
+    const size_t i = contested[j];
+    if (chosen_time_us(*results[j]) + kernels_around_rival_us(problems[i]) < times[i]) {
+      choices[i] = kRivalIsFaster;
+    }
+  }
 }
 
 // One plan compiles on every core, and leaves each of its kernels in the device's cache.

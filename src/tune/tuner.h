@@ -44,6 +44,8 @@ class Tuner final : public Target {
 
   // Valid until the next call.
   std::vector<const ProblemResult*> solve(const Tasks& tasks, bool may_run);
+  void consult_rivals(const std::vector<KernelProblem>& problems, const std::vector<double>& times,
+                      std::vector<int>& choices);
   void recall(std::vector<tune::Entry>& entries) const;
   void list_candidates(tune::Entry& entry) const;
   std::optional<std::string> reason_to_deny(const tune::Identity& identity,

@@ -55,6 +55,7 @@ Card query_card(int ordinal) {
                             attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
   card.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   card.limits.quick_barriers = true;
+  card.limits.tensor_cores = card.compute_capability >= 80;
   card.limits.shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
   if (attribute(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH) != 0) {
     card.limits.cluster_blocks = kPortableClusterBlocks;

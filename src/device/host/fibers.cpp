@@ -83,7 +83,7 @@ bool FiberTeam::run(HostKernel entry, void* const* arguments, uint32_t first_blo
     const uint32_t thread = number % threads;
     static_cast<HostThread&>(fiber) = {first_block + block, thread,  thread + 1,
                                        shared[block],       barrier, shuffle_xor,
-                                       cluster_barrier,     yield};
+                                       cluster_barrier,     yield,   shared.data()};
     fiber.team = this;
     fiber.number = number;
     // Staggered, or the tops of all stacks would compete for the same few cache sets.

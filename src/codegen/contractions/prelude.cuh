@@ -1,0 +1,140 @@
+
+// What contractions add to the prelude. A warp multiplies 16 rows by 8 columns over a chunk of the
+// sum. Lane 4g + t holds the t-th 16 bytes of that chunk for rows g and g + 8 and for column g, and
+// the sums of those rows for columns 2t and 2t + 1. The instructions want the terms in another
+// order, but both operands agree, so the sum is the same.
+
+typedef RpVector<u32, 4> RpWords;
+typedef RpVector<float, 4> RpSums;
+enum RpOperands { kRp_bf16, kRp_f16, kRp_f32 };
+
+RP_FUNCTION RpWords rp_load_words(const void* from, bool valid) {
+  RpWords words = {};
+  if (valid) words = *(const RpWords*)from;
+  return words;
+}
+
+// From a block of shared memory that holds 8 f32 columns for each term.
+RP_FUNCTION RpWords rp_gather_columns_32(const u8* block, i32 lane) {
+  const u32* first = (const u32*)block + lane % 4 * 8 + lane / 4;
+  return RpWords{{first[0], first[32], first[64], first[96]}};
+}
+
+#ifdef RP_HOST
+
+RP_FUNCTION float rp_tf32(float x) {
+  return x != x ? x : rp_f32((rp_bits(x) + 0x1000u) & 0xFFFFE000u);
+}
+
+RP_FUNCTION void rp_stage_words(u8* to, const void* from, bool valid) {
+  *(RpWords*)to = rp_load_words(from, valid);
+}
+RP_FUNCTION void rp_await_staging() {}
+
+RP_FUNCTION RpWords rp_gather_columns_16(const u8* block, i32 lane) {
+  RpWords words;
+  for (int i = 0; i < 4; ++i) {
+    u16 low, high;
+    __builtin_memcpy(&low, block + (8 * i + lane % 4 * 2) * 16 + lane / 4 * 2, 2);
+    __builtin_memcpy(&high, block + (8 * i + lane % 4 * 2 + 1) * 16 + lane / 4 * 2, 2);
+    words.at[i] = low | (u32)high << 16;
+  }
+  return words;
+}
+
+template <RpOperands kOperands>
+static __attribute__((noinline)) void rp_multiply(RpWorker worker, RpSums& sums, RpWords upper,
+                                                  RpWords lower, RpWords column) {
+  const int kTerms = kOperands == kRp_f32 ? 4 : 8;
+  // A cluster's threads are fibers of one thread of the system.
+  static thread_local float cluster[8][256][3][kTerms];
+  const auto warp = cluster[worker.host->block % 8] + worker.thread / 32 * 32;
+  const int lane = worker.thread % 32;
+  const RpWords own[] = {upper, lower, column};
+  for (int operand = 0; operand < 3; ++operand) {
+    for (int i = 0; i < kTerms; ++i) {
+      const u32 word = own[operand].at[i * 4 / kTerms];
+      const u16 half = (u16)(word >> i % 2 * 16);
+      warp[lane][operand][i] = kOperands == kRp_f32   ? rp_f32(word)
+                               : kOperands == kRp_f16 ? rp_widen_f16(half)
+                                                      : rp_f32((u32)half << 16);
+    }
+  }
+  rp_shuffle(worker, 0u, 0);
+  for (int sum = 0; sum < 4; ++sum) {
+    for (int t = 0; t < 4; ++t) {
+      const float* a = warp[lane / 4 * 4 + t][sum / 2];
+      const float* b = warp[(lane % 4 * 2 + sum % 2) * 4 + t][2];
+      for (int i = 0; i < kTerms; ++i) sums.at[sum] += a[i] * b[i];
+    }
+  }
+  rp_shuffle(worker, 0u, 0);
+}
+
+RP_FUNCTION u8* rp_shared_of(RpWorker worker, u32 block) {
+  return worker.host->cluster_shared[block] + (worker.shared - worker.host->shared);
+}
+
+#else  // CUDA
+
+RP_FUNCTION float rp_tf32(float x) {
+  u32 bits;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
+  return rp_f32(bits);
+}
+
+// The words, or zeros, are there after rp_await_staging().
+RP_FUNCTION void rp_stage_words(u8* to, const void* from, bool valid) {
+  if (valid) {
+    asm volatile(
+        "cp.async.cg.shared.global [%0], [%1], 16;" ::"r"((u32)__cvta_generic_to_shared(to)),
+        "l"(__cvta_generic_to_global(from))
+        : "memory");
+  } else {
+    *(RpWords*)to = RpWords{};
+  }
+}
+RP_FUNCTION void rp_await_staging() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// From a block of shared memory that holds 8 narrow columns for each term.
+RP_FUNCTION RpWords rp_gather_columns_16(const u8* block, i32 lane) {
+  RpWords words;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3])
+               : "r"((u32)__cvta_generic_to_shared(block + lane * 16))
+               : "memory");
+  return words;
+}
+
+#define RP_MMA(shape, type)                                                                      \
+  asm volatile("mma.sync.aligned." shape ".row.col.f32." type "." type                           \
+               ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"            \
+               : "+f"(sums.at[0]), "+f"(sums.at[1]), "+f"(sums.at[2]), "+f"(sums.at[3])          \
+               : "r"(upper.at[i]), "r"(lower.at[i]), "r"(upper.at[i + 1]), "r"(lower.at[i + 1]), \
+                 "r"(column.at[i]), "r"(column.at[i + 1]))
+
+template <RpOperands kOperands>
+RP_FUNCTION void rp_multiply(RpWorker, RpSums& sums, RpWords upper, RpWords lower, RpWords column) {
+  RP_UNROLL
+  for (int i = 0; i < 4; i += 2) {
+    if (kOperands == kRp_bf16) RP_MMA("m16n8k16", "bf16");
+    if (kOperands == kRp_f16) RP_MMA("m16n8k16", "f16");
+    if (kOperands == kRp_f32) RP_MMA("m16n8k8", "tf32");
+  }
+}
+
+// The same shared memory, in another block of the cluster.
+RP_FUNCTION u8* rp_shared_of(RpWorker worker, u32 block) {
+#if __CUDA_ARCH__ >= 900
+  asm("mapa.u64 %0, %0, %1;" : "+l"(worker.shared) : "r"(block));
+#endif
+  return worker.shared;
+}
+
+#endif
+
+RP_FUNCTION RpWords rp_tf32(RpWords words) {
+  RP_UNROLL
+  for (int i = 0; i < 4; ++i) words.at[i] = rp_bits(rp_tf32(rp_f32(words.at[i])));
+  return words;
+}

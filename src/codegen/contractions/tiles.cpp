@@ -1,0 +1,125 @@
+#include "codegen/contractions/tiles.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "codegen/stage_writer.h"
+
+namespace reprise {
+namespace {
+
+// With these, a block and one of the next kernel fit a multiprocessor together.
+constexpr int64_t kMostFragments = 16;
+constexpr int64_t kRingAndSumRegisters = 96;
+constexpr int64_t kMostRingRegisters = 64;
+
+constexpr int64_t kMostWarps = 8;
+constexpr int64_t kMostSplit = 8;
+
+// Fitted to an H100.
+double estimate_microseconds(const Contraction& contraction, const Tiles& tiles,
+                             const TileSizes& sizes, const TileSetting& setting) {
+  const auto real = [](int64_t number) { return static_cast<double>(number); };
+  const int64_t warps = sizes.threads / kWarp;
+  const int64_t blocks = product(sizes.grid);
+  // Clusters leave some multiprocessors idle.
+  const int64_t usable =
+      setting.multiprocessors - (tiles.split > 2 ? setting.multiprocessors / 11 : 0);
+  const double waves = real(ceil_div(blocks, usable));
+  const double chunk_bytes = real(4 * kRunBytes * sizes.block_chunks);
+  const double lhs_bytes = real(sizes.rows) * chunk_bytes;
+  const double rhs_bytes = real(sizes.columns) * chunk_bytes;
+  const double fragments = real(sizes.steps * tiles.fragments_m * tiles.fragments_n);
+  const bool is_scattered =
+      setting.rhs_has_taps_last && tiles.split > 1 && sizes.block_chunks % contraction.taps() != 0;
+
+  double cycles = lhs_bytes * (1.0 / 64 + real(tiles.warps_n) / 96);
+  cycles += rhs_bytes * (is_scattered ? 0.5 : setting.rhs_is_early ? 1.0 / 96 : 1.0 / 40);
+  cycles += fragments * 16 * real(ceil_div(warps, 4));
+  cycles += real(warps * sizes.steps * tiles.fragments_n) * 2;
+  cycles += real(sizes.sources * sizes.owned_rows * sizes.columns) / (tiles.split > 1 ? 6 : 16);
+  cycles += real(sizes.owned_rows * sizes.columns * (setting.epilogue_cost + 4)) /
+            real(std::min<int64_t>(sizes.threads / 2, 96));
+  const double latency =
+      350 * real(ceil_div(sizes.steps, sizes.ring)) + (tiles.split > 1 ? 800 : 0);
+  return 1.2 + (cycles * waves + latency * (waves + 1) / 2) / 1700;
+}
+
+// Without warps, fragments or blocks that would have nothing to do.
+bool is_lean(const Contraction& contraction, const Tiles& tiles, const TileSizes& sizes) {
+  const int64_t chunks = ceil_div(contraction.k, chunk_length(contraction.dtype));
+  return (sizes.rows == kFragmentRows || sizes.rows / 2 < contraction.m) &&
+         sizes.columns - kFragmentColumns * tiles.warps_n < contraction.n &&
+         (tiles.warps_n == 1 || sizes.columns / 2 < contraction.n) &&
+         sizes.steps * sizes.sources < 2 * chunks &&
+         sizes.block_chunks * (tiles.split - 1) < chunks;
+}
+
+std::vector<RankedTiles> rank(const Contraction& contraction, const TileSetting& setting,
+                              bool wide) {
+  const int64_t most_split =
+      wide ? 1 : std::min<int64_t>(setting.limits.cluster_blocks, kMostSplit);
+  const int64_t most_shared = setting.limits.shared_bytes / (wide ? 1 : 2) - (wide ? 0 : 1024);
+  std::vector<RankedTiles> ranked;
+  const auto consider = [&](const Tiles& tiles) {
+    const TileSizes sizes(contraction, tiles);
+    if (sizes.shared_bytes > most_shared) return;
+    if (wide ? sizes.grid[2] > 1 : !is_lean(contraction, tiles, sizes)) return;
+    ranked.push_back({tiles, estimate_microseconds(contraction, tiles, sizes, setting)});
+  };
+  Tiles t;
+  for (t.warps_m = 1; t.warps_m <= kMostWarps; t.warps_m *= 2) {
+    for (t.warps_n = 1; t.warps_m * t.warps_n <= kMostWarps; t.warps_n *= 2) {
+      for (t.warps_k = 1; t.warps_m * t.warps_n * t.warps_k <= kMostWarps; t.warps_k *= 2) {
+        for (t.fragments_m = 1; t.fragments_m <= 2; ++t.fragments_m) {
+          for (t.fragments_n = 1; t.fragments_m * t.fragments_n <= kMostFragments;
+               ++t.fragments_n) {
+            for (t.split = 1; t.split <= most_split; t.split *= 2) consider(t);
+          }
+        }
+      }
+    }
+  }
+  std::ranges::stable_sort(ranked, {}, &RankedTiles::microseconds);
+  return ranked;
+}
+
+}  // namespace
+
+TileSizes::TileSizes(const Contraction& contraction, const Tiles& tiles)
+    : threads(kWarp * tiles.warps_m * tiles.warps_n * tiles.warps_k),
+      rows(kFragmentRows * tiles.fragments_m * tiles.warps_m),
+      columns(kFragmentColumns * tiles.fragments_n * tiles.warps_n),
+      grid{contraction.batch, ceil_div(contraction.m, rows), ceil_div(contraction.n, columns),
+           tiles.split},
+      steps(ceil_div(contraction.k, chunk_length(contraction.dtype) * tiles.warps_k * tiles.split)),
+      ring(
+          std::min(steps, std::min(kRingAndSumRegisters - 4 * tiles.fragments_m * tiles.fragments_n,
+                                   kMostRingRegisters) /
+                              (8 * tiles.fragments_m))),
+      block_chunks(steps * tiles.warps_k),
+      sources(tiles.warps_k * tiles.split),
+      owned_rows(rows / tiles.split),
+      pitch(columns % 16 == 0 ? columns + 8 : columns) {
+  const int64_t staged = block_chunks * columns / kFragmentColumns * kStagedBlockBytes;
+  // Another block may send its sums while this one still multiplies.
+  sums_offset = tiles.split > 1 ? staged : 0;
+  shared_bytes = std::max(staged, sums_offset + sources * owned_rows * pitch * 4);
+}
+
+std::vector<RankedTiles> rank_tiles(const Contraction& contraction, const TileSetting& setting) {
+  return rank(contraction, setting, false);
+}
+
+std::vector<RankedTiles> rank_wide_tiles(const Contraction& contraction,
+                                         const TileSetting& setting) {
+  return rank(contraction, setting, true);
+}
+
+std::string name_of(const Tiles& tiles) {
+  return strf("{}x{} by {}x{}x{} warps{}", kFragmentRows * tiles.fragments_m * tiles.warps_m,
+              kFragmentColumns * tiles.fragments_n * tiles.warps_n, tiles.warps_m, tiles.warps_n,
+              tiles.warps_k, tiles.split > 1 ? strf(" in {} blocks", tiles.split) : "");
+}
+
+}  // namespace reprise

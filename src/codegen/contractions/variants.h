@@ -1,0 +1,23 @@
+#pragma once
+
+#include <vector>
+
+#include "codegen/stage.h"
+#include "plan/target.h"
+
+namespace reprise {
+
+// One for each stage of a kernel.
+using Tilings = std::vector<Tiling>;
+
+// A few unlike ways to tile a contraction or attention, the fastest by estimate first. None if it
+// does not fit a block. No thunk writes the `fixed` values.
+std::vector<Tilings> rank_tilings(const std::vector<Stage>& stages, const PrivateValues& privates,
+                                  int multiprocessors, const KernelLimits& limits,
+                                  const ValueSet& fixed);
+
+KernelProblem contraction_variants(const std::vector<Stage>& stages, const PrivateValues& privates,
+                                   int multiprocessors, const std::vector<Tilings>& tilings,
+                                   const ValueSet& fixed);
+
+}  // namespace reprise

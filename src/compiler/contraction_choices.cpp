@@ -1,0 +1,57 @@
+#include "compiler/contraction_choices.h"
+
+#include <algorithm>
+
+#include "codegen/contractions/tiles.h"
+#include "passes/generate_contractions.h"
+
+namespace reprise {
+namespace {
+
+// Beyond these, the libraries' larger tiles and newer instructions win.
+constexpr double kMostProductsPerMultiprocessor = 4e6;
+constexpr double kMostMicroseconds = 12;
+
+}  // namespace
+
+ContractionChoices::Key ContractionChoices::key_of(const Contraction& c) {
+  return {c.dtype, c.batch, c.m, c.n, c.k, c.taps()};
+}
+
+bool ContractionChoices::operator()(const Contraction& contraction) {
+  // The rows of such an lhs would be gathered element by element.
+  if (mode_ == Contractions::kLibrary ||
+      (mode_ == Contractions::kAuto &&
+       (contraction.lhs_transposed || !target_.kernel_limits().tensor_cores))) {
+    return false;
+  }
+  const auto [entry, is_new] = generated_.try_emplace(key_of(contraction));
+  if (is_new) entry->second = pays(contraction);
+  return entry->second;
+}
+
+bool ContractionChoices::pays(const Contraction& c) const {
+  const double products = static_cast<double>(c.batch * c.m * c.n) * static_cast<double>(c.k) *
+                          storage_bytes(c.dtype) / 2;
+  const bool is_forced = mode_ == Contractions::kGenerated;
+  if (!is_forced && products > kMostProductsPerMultiprocessor * target_.multiprocessors())
+    return false;
+  const auto ranked = rank_tiles(c, {target_.multiprocessors(), target_.kernel_limits()});
+  return !ranked.empty() && (is_forced || ranked[0].microseconds <= kMostMicroseconds);
+}
+
+void ContractionChoices::add_rival(const std::vector<Stage>& stages, KernelProblem& problem) const {
+  if (mode_ != Contractions::kAuto || stages.size() > 1) return;
+  const Op& op = *stages[0].contraction;
+  problem.rival = replaced_problem(op);
+  // cuDNN has most epilogues, but wants its weights prepared.
+  const Contraction contraction = contraction_of(op);
+  const bool has_epilogue = stages[0].ops.size() > 1 || !contraction.keeps_order();
+  problem.rival_kernels = has_epilogue || !contraction.window.empty() ? 1 : 0;
+}
+
+void ContractionChoices::leave_to_library(const Op& contraction) {
+  generated_[key_of(contraction_of(contraction))] = false;
+}
+
+}  // namespace reprise

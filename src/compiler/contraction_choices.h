@@ -1,0 +1,37 @@
+#pragma once
+
+#include <map>
+#include <tuple>
+#include <vector>
+
+#include "codegen/stage.h"
+#include "compiler/compiler.h"
+#include "ir/contraction.h"
+
+namespace reprise {
+
+// Which contractions are generated: the small ones, until the tuner finds a library faster.
+class ContractionChoices {
+ public:
+  ContractionChoices(const Target& target, Contractions mode) : target_(target), mode_(mode) {}
+
+  // A ContractionPolicy.
+  bool operator()(const Contraction& contraction);
+
+  // Names the library call that could replace these stages' kernel, if one could.
+  void add_rival(const std::vector<Stage>& stages, KernelProblem& problem) const;
+  void leave_to_library(const Op& contraction);
+
+ private:
+  // The same for a convolution of single pixels and the matmul that it becomes.
+  using Key = std::tuple<DType, int64_t, int64_t, int64_t, int64_t, int64_t>;
+  static Key key_of(const Contraction& contraction);
+
+  bool pays(const Contraction& contraction) const;
+
+  const Target& target_;
+  Contractions mode_;
+  std::map<Key, bool> generated_;
+};
+
+}  // namespace reprise

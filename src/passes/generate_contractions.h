@@ -1,0 +1,24 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "ir/contraction.h"
+#include "plan/library_problem.h"
+
+namespace reprise {
+
+// Whether a generated kernel should take a library's place.
+using ContractionPolicy = std::function<bool(const Contraction&)>;
+
+// Nothing if tensor cores may not compute it, or it has groups, an epilogue or is a gradient.
+std::optional<Contraction> as_contraction(const LibraryProblem& problem);
+
+// Library calls become `contraction` ops, which keep the call's attributes beside their own. Each
+// gets private copies of the addressable ops that it reads through, so no CSE may follow.
+void generate_contractions(Region& body, const ContractionPolicy& wanted);
+
+// The call that a `contraction` op stands for.
+LibraryProblem replaced_problem(const Op& contraction);
+
+}  // namespace reprise

@@ -1,0 +1,189 @@
+#include "contraction/random_contractions.h"
+
+#include "base/text.h"
+#include "convolution/convolution.h"
+
+namespace reprise {
+namespace {
+
+DType random_dtype(Dice& dice) { return dice.one_of({DType::kBF16, DType::kF16, DType::kF32}); }
+
+// Half of them allow vector loads.
+int64_t random_size(Dice& dice, int64_t least, int64_t most) {
+  const int64_t size = dice.between(least, most);
+  return dice.percent(50) ? round_up(size, 8) : size;
+}
+
+Tensor slice_of_larger(OpWriter& w, const TensorType& type) {
+  const int64_t axis = w.dice.below(type.rank());
+  Dims starts(type.rank());
+  starts[axis] = w.dice.one_of<int64_t>({0, 3, 8});
+  Dims limits = type.dims;
+  limits[axis] += starts[axis];
+  Dims dims = limits;
+  dims[axis] += w.dice.one_of<int64_t>({1, 8});
+  return w.op("slice", {w.whole_numbers({type.dtype, dims}, -2, 2)}, type, kUnbounded,
+              {array_attribute("start_indices", starts), array_attribute("limit_indices", limits),
+               array_attribute("strides", Dims(type.rank(), 1))});
+}
+
+Tensor random_operand(OpWriter& w, const TensorType& type) {
+  const auto plain = [&](const Dims& dims) { return w.whole_numbers({type.dtype, dims}, -2, 2); };
+  const int64_t axis = w.dice.percent(60) ? type.rank() - 1 : w.dice.below(type.rank());
+  Dims part = type.dims;
+  part[axis] = type.dims[axis] > 8 ? w.dice.one_of<int64_t>({5, 8, 8}) : type.dims[axis] / 2;
+  Dims rest = type.dims;
+  rest[axis] -= part[axis];
+  switch (w.dice.below(part[axis] > 0 ? 9 : 7)) {
+    case 0:
+      return slice_of_larger(w, type);
+    case 1:
+      return w.convert(w.whole_numbers({DType::kI8, type.dims}, -2, 2), type.dtype);
+    case 2:
+      // A kernel's result, which must be waited for.
+      return w.convert(
+          w.reduce("maximum", w.whole_numbers({DType::kI32, concat(type.dims, {2})}, -2, 2),
+                   w.scalar(DType::kI32, -9), {type.rank()}),
+          type.dtype);
+    case 3:
+      return w.reverse(plain(type.dims), {w.dice.below(type.rank())});
+    case 7:
+      return w.concatenate({plain(part), random_operand(w, {type.dtype, rest})}, axis);
+    case 8: {
+      Dims low(type.rank());
+      Dims high(type.rank());
+      (w.dice.percent(70) ? high : low)[axis] = part[axis];
+      return w.op(
+          "pad", {plain(rest), w.scalar(type.dtype, w.dice.percent(80) ? 0 : 1)}, type, kUnbounded,
+          {array_attribute("edge_padding_low", low), array_attribute("edge_padding_high", high),
+           array_attribute("interior_padding", Dims(type.rank()))});
+    }
+    default:
+      return plain(type.dims);
+  }
+}
+
+Tensors random_consumers(OpWriter& w, Tensor y) {
+  Tensors results;
+  if (w.dice.percent(30)) y = w.transpose(y, w.dice.permutation(y.rank()));
+  if (w.dice.percent(20)) results.push_back(y);
+  if (w.dice.percent(60)) {
+    const int64_t axis = w.dice.percent(70) ? y.rank() - 1 : 0;
+    y = w.map("add",
+              {y, w.broadcast(w.whole_numbers({y.dtype(), {y.dims()[axis]}}), y.dims(), {axis})});
+  }
+  if (w.dice.percent(40)) y = w.map("subtract", {y, random_operand(w, y.type)});
+  if (w.dice.percent(40)) y = w.map("maximum", y, 0);
+  if (w.dice.percent(15)) y = w.convert(y, DType::kI32);
+  results.push_back(y);
+  return results;
+}
+
+Tensor along_rows(OpWriter& w, const Tensor& row_values, const Dims& dims) {
+  return w.broadcast(row_values, dims, iota_dims(row_values.rank()));
+}
+
+}  // namespace
+
+Tensor dot(OpWriter& writer, const Tensor& lhs, int64_t lhs_axis, const Tensor& rhs,
+           int64_t rhs_axis, int64_t batch, DType result) {
+  const Dims paired = iota_dims(batch);
+  const Dims dims = concat(pick(lhs.dims(), other_axes(lhs.rank(), {lhs_axis})),
+                           pick(rhs.dims(), other_axes(rhs.rank(), concat(paired, {rhs_axis}))));
+  return writer.op("dot_general", {lhs, rhs}, {result, dims}, kUnbounded,
+                   {strf("dot_dimension_numbers = #stablehlo.dot<{}, {}, {}, {}>",
+                         list_field("lhs_batching_dimensions", paired),
+                         list_field("rhs_batching_dimensions", paired),
+                         list_field("lhs_contracting_dimensions", {lhs_axis}),
+                         list_field("rhs_contracting_dimensions", {rhs_axis}))});
+}
+
+TestProgram random_matmul(uint64_t seed) {
+  OpWriter w(seed);
+  const DType dtype = random_dtype(w.dice);
+  const Dims batch = w.dice.percent(30) ? Dims{w.dice.between(2, 3)} : Dims{};
+  const int64_t m = random_size(w.dice, 17, 80);
+  const int64_t n = random_size(w.dice, 17, 80);
+  const int64_t k = random_size(w.dice, 16, w.dice.percent(30) ? 700 : 150);
+  const bool lhs_transposed = w.dice.percent(20);
+  const bool rhs_transposed = w.dice.percent(40);
+  const Tensor lhs =
+      random_operand(w, {dtype, concat(batch, lhs_transposed ? Dims{k, m} : Dims{m, k})});
+  const Tensor rhs =
+      random_operand(w, {dtype, concat(batch, rhs_transposed ? Dims{n, k} : Dims{k, n})});
+  const auto first = std::ssize(batch);
+  return w.finish(random_consumers(
+      w, dot(w, lhs, first + (lhs_transposed ? 0 : 1), rhs, first + (rhs_transposed ? 1 : 0), first,
+             w.dice.percent(25) ? DType::kF32 : dtype)));
+}
+
+TestProgram random_window(uint64_t seed) {
+  OpWriter w(seed);
+  const DType dtype = random_dtype(w.dice);
+  const int64_t rank = w.dice.one_of<int64_t>({1, 2, 2, 2, 3});
+  const Dims spatial = other_axes(rank + 2, {0, rank + 1});
+  const Dims channels_last = concat({0, rank + 1}, spatial);
+  const Dims channels_first = iota_dims(rank + 2);
+  const Dims data = w.dice.percent(75) ? channels_last : channels_first;
+  Convolution c{.input_axes = data,
+                .kernel_axes = w.dice.one_of(
+                    {channels_last, channels_first, concat({rank + 1, rank}, iota_dims(rank))}),
+                .output_axes = data,
+                .input_dilations = Dims(rank, 1),
+                .result = dtype};
+  const int64_t channels = w.dice.one_of<int64_t>({3, 5, 8, 24, 32, 32, 64});
+  Dims image = {w.dice.between(1, 2), channels};
+  Dims kernel = {random_size(w.dice, 9, 40), channels};
+  for (int64_t axis = 0; axis < rank; ++axis) {
+    image.push_back(w.dice.between(5, rank == 1 ? 40 : rank == 2 ? 9 : 5));
+    kernel.push_back(w.dice.between(axis == 0 ? 2 : 1, rank == 3 ? 2 : 3));
+    c.strides.push_back(w.dice.one_of<int64_t>({1, 1, 2}));
+    c.kernel_dilations.push_back(w.dice.one_of<int64_t>({1, 1, 2}));
+    c.padding_low.push_back(w.dice.between(0, 2));
+    c.padding_high.push_back(w.dice.between(0, 2));
+  }
+  const Tensor x = random_operand(w, {dtype, laid_out(image, c.input_axes)});
+  const TensorType weights{dtype, laid_out(kernel, c.kernel_axes)};
+  return w.finish(random_consumers(w, convolve(w, c, x,
+                                               w.dice.percent(70) ? w.whole_numbers(weights, -2, 2)
+                                                                  : random_operand(w, weights))));
+}
+
+TestProgram random_attention(uint64_t seed) {
+  OpWriter w(seed);
+  const DType dtype = random_dtype(w.dice);
+  const int64_t heads = w.dice.between(1, 3);
+  const int64_t queries = random_size(w.dice, 17, 50);
+  const int64_t keys = random_size(w.dice, 17, 100);
+  const int64_t depth = random_size(w.dice, 16, 40);
+  const auto projection = [&](int64_t length) {
+    return w.dice.percent(50)
+               ? random_operand(w, {dtype, {heads, length, depth}})
+               : w.transpose(w.whole_numbers({dtype, {length, heads, depth}}, -2, 2), {1, 0, 2});
+  };
+  const Tensor q = projection(queries);
+  const Tensor k = projection(keys);
+  const Tensor v = projection(keys);
+  Tensor scores = w.convert(dot(w, q, 2, k, 2, 1, dtype), DType::kF32);
+  if (w.dice.percent(50)) {
+    scores = w.map("add", {scores, w.broadcast(w.whole_numbers({DType::kF32, {queries, keys}}),
+                                               scores.dims(), {1, 2})});
+  }
+  const Tensor top = w.reduce("maximum", scores, w.scalar(DType::kF32, -999), {2});
+  const Tensor weights =
+      w.map("maximum", w.map("subtract", {scores, along_rows(w, top, scores.dims())}), -20);
+  const Tensor narrow = w.convert(weights, dtype);
+  switch (w.dice.below(3)) {
+    case 0:
+      return w.finish({w.transpose(dot(w, v, 1, narrow, 2, 1, dtype), {2, 0, 1})});
+    case 1: {
+      const Tensor mixed = dot(w, narrow, 2, v, 1, 1, DType::kF32);
+      return w.finish(
+          {w.map("subtract", {mixed, along_rows(w, w.sum(weights, {2}), mixed.dims())})});
+    }
+    default:
+      return w.finish({dot(w, narrow, 2, v, 1, 1, dtype)});
+  }
+}
+
+}  // namespace reprise

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "support/op_writer.h"
+
+// Programs of ragged sizes on small whole numbers, whose results are exact in any order of sums.
+namespace reprise {
+
+// Each has one contraction, with random layouts, producers and consumers.
+TestProgram random_matmul(uint64_t seed);
+TestProgram random_window(uint64_t seed);
+// Two products with a reduction of rows between them.
+TestProgram random_attention(uint64_t seed);
+
+// The leading `batch` axes of both are paired.
+Tensor dot(OpWriter& writer, const Tensor& lhs, int64_t lhs_axis, const Tensor& rhs,
+           int64_t rhs_axis, int64_t batch, DType result);
+
+}  // namespace reprise

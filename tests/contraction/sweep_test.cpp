@@ -1,0 +1,76 @@
+#include <gtest/gtest.h>
+
+#include "base/text.h"
+#include "contraction/random_contractions.h"
+#include "contraction/variant_target.h"
+#include "formats/stablehlo_text.h"
+#include "reference/interpreter.h"
+#include "runtime/executable.h"
+#include "support/device_test.h"
+#include "support/programs.h"
+#include "support/seeds.h"
+
+namespace reprise {
+namespace {
+
+constexpr uint64_t kGpuSeeds = 48;
+constexpr uint64_t kHostSeeds = 12;
+// Each test takes the seeds with one remainder, so that they can run side by side.
+constexpr uint64_t kShares = 4;
+
+class ContractionSweep : public DeviceTest {
+ protected:
+  void sweep(TestProgram (*write)(uint64_t), const char* kind, uint64_t share) {
+    for (const uint64_t seed : chosen_seeds(on_host() ? kHostSeeds : kGpuSeeds)) {
+      if (seed % kShares != share) continue;
+      SCOPED_TRACE(strf("REPRISE_SEED_FIRST={} REPRISE_SEED_COUNT=1", seed));
+      const TestProgram program = write(seed);
+      save_program(program, seed);
+      // The same small problem gets larger tiles on a smaller card.
+      check(program, kind, Dice(seed).one_of({1, 2, 4, 12, 40, 132}));
+    }
+  }
+
+ private:
+  // Runs each variant, and the plain kernel that the tuner holds them to.
+  void check(const TestProgram& program, const char* kind, int multiprocessors) {
+    const Module module = parse_stablehlo(program.text, "contraction.mlir");
+    const std::vector<Array> expected = interpret(module, program.arguments);
+    VariantTarget target(device(), multiprocessors);
+    Plan plan = compile(module, target, {.contractions = Contractions::kGenerated});
+    ASSERT_EQ(target.problems.size(), 1);
+    KernelProblem& problem = target.problems[0];
+    ASSERT_TRUE(problem.name.starts_with(kind)) << problem.name;
+    problem.variants.push_back(problem.plain);
+    problem.variant_names.emplace_back("plain");
+
+    // One plan holds them all, so that they are built together.
+    const auto slot = std::ranges::find(plan.kernels, problem.variants[0].name, &Kernel::name) -
+                      plan.kernels.begin();
+    const auto known = std::ssize(plan.kernels);
+    plan.kernels.insert(plan.kernels.end(), problem.variants.begin() + 1, problem.variants.end());
+    for (int i = 0; i < std::ssize(problem.variants); ++i) {
+      Plan varied = plan;
+      for (Thunk& thunk : varied.thunks) {
+        auto* call = std::get_if<KernelThunk>(&thunk.work);
+        if (call != nullptr && call->kernel == slot && i > 0)
+          call->kernel = static_cast<int>(known) + i - 1;
+      }
+      EXPECT_TRUE(
+          equal_results(Executable(device(), std::move(varied)).run(program.arguments), expected))
+          << problem.name << ": " << problem.variant_names[i];
+    }
+  }
+};
+
+#define REPRISE_SHARE(share)                                                               \
+  TEST_P(ContractionSweep, Matmuls##share) { sweep(random_matmul, "contraction", share); } \
+  TEST_P(ContractionSweep, Windows##share) { sweep(random_window, "contraction", share); } \
+  TEST_P(ContractionSweep, Attention##share) { sweep(random_attention, "attention", share); }
+// clang-format off
+REPRISE_SHARE(0) REPRISE_SHARE(1) REPRISE_SHARE(2) REPRISE_SHARE(3)
+REPRISE_ON_EVERY_DEVICE(ContractionSweep);
+// clang-format on
+
+}  // namespace
+}  // namespace reprise
