@@ -111,13 +111,16 @@ class KernelWriter {
     const std::string definitions = functions_.definitions();
     const std::string identity =
         strf("{} {} {}{}", kernel_.blocks, kernel_.threads, definitions, body_);
-    const bool is_attention = stages[0].contraction != nullptr && stages.size() > 1;
+    const bool contracts = stages[0].contraction != nullptr;
+    const bool is_attention = contracts && stages.size() > 1;
+    const std::string bounds =
+        contracts ? strf("RP_IN_HALF({})", kernel_.threads) : std::to_string(kernel_.threads);
     kernel_.name = strf(
         "{}_{}", is_attention ? "attention" : kKindNames[static_cast<size_t>(stages.back().kind)],
         content_digest(identity));
     kernel_.source =
         strf("namespace in_{0} {{\n{1}RP_KERNEL({0}, {2}, {3}) {{\n  RP_BEGIN();\n{4}}}\n}}\n",
-             kernel_.name, definitions, kernel_.threads, arguments_, body_);
+             kernel_.name, definitions, bounds, arguments_, body_);
     return std::move(kernel_);
   }
 
@@ -150,8 +153,9 @@ class KernelWriter {
   }
 
   int allocate(int64_t bytes) {
-    return std::exchange(kernel_.shared_bytes,
-                         kernel_.shared_bytes + static_cast<int>(round_up(bytes, 16)));
+    const int64_t offset = round_up(kernel_.shared_bytes, kSharedLineBytes);
+    kernel_.shared_bytes = static_cast<int>(offset + bytes);
+    return static_cast<int>(offset);
   }
 
   // Stages address the whole tensor, so its pointer is moved back by the rows before the tile.

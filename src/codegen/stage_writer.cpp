@@ -154,7 +154,7 @@ std::string StageWriter::shuffle(DType dtype, const std::string& value, int64_t 
 
 EarlyCode StageWriter::lift(const EarlyInputs& inputs) {
   // Members hold one tile's loads. In a kernel of many waves, few blocks would have to wait anyway.
-  const bool pays = tiling.threads > 0
+  const bool pays = tiling.threads > 0 && tiling.tile_rows == 0
                         ? result_.tiles == 1
                         : result_.tiles * result_.threads <= multiprocessors * kResidentThreads;
   std::set<std::string> wanted;

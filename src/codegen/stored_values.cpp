@@ -227,6 +227,12 @@ class Chooser {
     const Demand& demand = demands_[value];
     if (value->op->operands.empty() || (demand.addressed && is_addressable(*value->op)))
       return true;
+    const auto is_its_contraction = [&](const Value* leaf) {
+      return defined_by(leaf, OpKind::kContraction) != nullptr &&
+             leaf->type.elements() == value->type.elements();
+    };
+    if (demand.rearranged && std::ranges::any_of(expression.leaves, is_its_contraction))
+      return false;
     const auto elements = static_cast<double>(value->type.elements());
     const auto cost = static_cast<double>(expression.cost);
     int64_t bytes_read = 0;

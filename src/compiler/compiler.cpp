@@ -68,7 +68,7 @@ LoopRung forced_rung(const CompileOptions& options) {
 }
 
 Region lower(const Module& module, Target& target, const CompileOptions& options,
-             const ContractionPolicy& generated, std::vector<Kernel>& loop_kernels) {
+             ContractionChoices& contractions, std::vector<Kernel>& loop_kernels) {
   Region body = inline_calls(module);
   if (!options.fold_constants) hide_constants(body);
   legalize(body, [&](const Routine& routine) { return target.scratch_for(routine); });
@@ -89,9 +89,10 @@ Region lower(const Module& module, Target& target, const CompileOptions& options
   lower_convolutions(body, target);
   keep_channels_last(body);
   clean_up(body);  // Cancels the transposes between a convolution and its epilogue.
-  fuse_epilogues(body, target, generated);
+  fuse_epilogues(body, target, std::ref(contractions));
   eliminate_dead_code(body);
   lower_pointwise_convolutions(body);
+  if (contractions.takes_depthwise()) generate_depthwise_convolutions(body, target);
   hoist_invariants(body);
   clean_up(body);  // Merges the transposes that dots look through.
   if (options.deterministic) order_scatters(body);
@@ -105,7 +106,7 @@ Region lower(const Module& module, Target& target, const CompileOptions& options
   hoist_invariant_layouts(body);
   clean_up(body);
 
-  generate_contractions(body, generated);
+  generate_contractions(body, std::ref(contractions));
   prepare_for_fusion(body);
   eliminate_dead_code(body);
   return body;
@@ -121,7 +122,7 @@ Plan compile(const Module& module, Target& target, const CompileOptions& options
   // ends.
   for (;;) {
     std::vector<Kernel> loop_kernels;
-    const Region body = lower(module, target, options, std::ref(contractions), loop_kernels);
+    const Region body = lower(module, target, options, contractions, loop_kernels);
     if (!choose_algorithms(body, target, choices)) continue;
     FusedProgram program = fuse(body);
     join_attention(program.entry, program.privates, target.multiprocessors(),

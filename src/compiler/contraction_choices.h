@@ -18,6 +18,11 @@ class ContractionChoices {
   // A ContractionPolicy.
   bool operator()(const Contraction& contraction);
 
+  bool takes_depthwise() const {
+    return mode_ == Contractions::kGenerated ||
+           (mode_ == Contractions::kAuto && target_.kernel_limits().tensor_cores);
+  }
+
   // Names the library call that could replace these stages' kernel, if one could.
   void add_rival(const std::vector<Stage>& stages, KernelProblem& problem) const;
   void leave_to_library(const Op& contraction);

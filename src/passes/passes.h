@@ -50,6 +50,10 @@ void fuse_epilogues(Region& body, Target& target, const ContractionPolicy& gener
 // A convolution of single pixels that has no epilogue becomes a dot.
 void lower_pointwise_convolutions(Region& body);
 
+// A small depthwise convolution leaves the library, and becomes a map that its neighbours fuse
+// with.
+void generate_depthwise_convolutions(Region& body, const Target& target);
+
 // Marks the scatters whose result would depend on the order of atomics as `ordered`.
 void order_scatters(Region& body);
 

@@ -7,6 +7,8 @@
 namespace reprise {
 namespace {
 
+constexpr int64_t kMostHeldSums = 32;
+
 // A block takes a tile of the product, or a part of that tile's sum. Each warp loads its rows of
 // lhs straight into registers, some chunks ahead, and finds rhs in shared memory. The partial sums
 // meet in the shared memory of the block that owns their rows, which computes what follows from
@@ -29,7 +31,6 @@ class ContractionStage {
     first_fragment_ = thread[1] * tiles_.fragments_n;
     first_row_ = thread[2] * (kFragmentRows * tiles_.fragments_m) + thread[3];
     quarter_ = thread[4];
-    lane_ = floor_mod(writer.thread(), kWarp);
   }
 
   void emit() {
@@ -100,18 +101,10 @@ class ContractionStage {
   void multiply_chunk(const Index& step, const Lanes& runs) {
     Lanes rows;
     for (const std::string& run : runs) rows.push_back(rounded(run));
-    const Index first =
-        (warp_k_ * sizes_.steps + step) * (sizes_.columns / kFragmentColumns) + first_fragment_;
+    const Index chunk = warp_k_ * sizes_.steps + step;
     for (int64_t j = 0; j < tiles_.fragments_n; ++j) {
-      const Index offset = (first + j) * kStagedBlockBytes;
-      const std::string block = strf("worker.shared + {} + {}",
-                                     code_.text(offset - offset.constant()), offset.constant());
-      const std::string lane = code_.text(lane_);
-      const std::string columns =
-          rounded(code_.snapshot("RpWords", layout_ == RhsLayout::kColumnsLast
-                                                ? strf("rp_gather_columns_{}({}, {})",
-                                                       bit_width(contraction_.dtype), block, lane)
-                                                : strf("((const RpWords*)({}))[{}]", block, lane)));
+      const std::string columns = rounded(
+          code_.snapshot("RpWords", staged_columns(writer_, layout_, chunk, first_fragment_ + j)));
       for (int64_t i = 0; i < tiles_.fragments_m; ++i) {
         code_.line(strf("rp_multiply<kRp_{}>(worker, {}, {}, {}, {});",
                         dtype_name(contraction_.dtype), sums_[i * tiles_.fragments_n + j],
@@ -149,38 +142,57 @@ class ContractionStage {
     is_split ? code_.line("rp_cluster_barrier(worker);") : writer_.barrier();
   }
 
-  void finish_owned_rows() {
-    const bool is_plain = writer_.tiling.is_plain();
-    int64_t width = is_plain ? 1 : kFragmentColumns;
+  int64_t epilogue_width() const {
+    int64_t width = writer_.tiling.is_plain() ? 1 : kFragmentColumns;
     while (width > 1 && (contraction_.n % width != 0 || writer_.vector_width(width) < width / 2 ||
                          sizes_.owned_rows * sizes_.columns < width * sizes_.threads)) {
       width /= 2;
     }
-    const Dims owned = {sizes_.owned_rows, sizes_.columns / width};
+    return width;
+  }
+
+  // A thread keeps to its columns, so that it loads a bias or a scale once.
+  void finish_owned_rows() {
+    const int64_t width = epilogue_width();
+    const int64_t vectors = sizes_.columns / width;
+    const int64_t across = std::min(vectors, sizes_.threads);
+    const int64_t down = sizes_.threads / across;
+    const Place worker = writer_.place(floor_div(writer_.thread(), across), down);
     const std::string partials = partial_sums("worker.shared");
-    const auto finish = [&](const Place& place) {
-      const Indices at = delinearize(place.position, owned);
-      const Place row = writer_.place(tile_[1] * sizes_.rows + tile_[3] * sizes_.owned_rows + at[0],
-                                      contraction_.m);
-      const Place vector = writer_.place(tile_[2] * owned[1] + at[1], contraction_.n / width);
-      Indices run;
-      for (int64_t i = 0; i < width; ++i) {
-        const Index column = vector.position * width + i;
-        const std::string sum =
-            is_plain ? plain_sum(row.position, column) : total(partials, at[0], at[1] * width + i);
-        run.push_back(result_offset(row.position, column));
-        const DType dtype = result_->type.dtype;
-        code_.remember(result_, run.back(),
-                       code_.let(register_type(dtype), convert(DType::kF32, dtype, sum)));
+    const auto finish = [&](const Place& own_vector, const std::vector<Place>& own_rows) {
+      const Place vector =
+          writer_.place(tile_[2] * vectors + own_vector.position, contraction_.n / width);
+      std::vector<Indices> offsets;
+      std::vector<std::string> valid;
+      for (const Place& own_row : own_rows) {
+        const Place row =
+            writer_.place(tile_[1] * sizes_.rows + tile_[3] * sizes_.owned_rows + own_row.position,
+                          contraction_.m);
+        valid.push_back(both(both(worker.valid, both(own_vector.valid, vector.valid)),
+                             both(own_row.valid, row.valid)));
+        Indices& run = offsets.emplace_back();
+        for (int64_t i = 0; i < width; ++i) {
+          const Index column = vector.position * width + i;
+          run.push_back(result_offset(row.position, column));
+          name_result(run.back(),
+                      writer_.tiling.is_plain()
+                          ? plain_sum(row.position, column)
+                          : total(partials, own_row.position, own_vector.position * width + i));
+        }
       }
-      writer_.write_outputs(writer_.stage.outputs, {run},
-                            {both(place.valid, both(row.valid, vector.valid))});
+      writer_.write_outputs(writer_.stage.outputs, offsets, valid);
     };
-    writer_.sweep(writer_.thread(), sizes_.threads, product(owned), writer_.unrolling(width, 4),
-                  [&](const std::vector<Place>& places) {
-                    // Places past the end have the offsets of others, but not their sums.
-                    for (const Place& place : places) code_.forgetting([&] { finish(place); });
-                  });
+    writer_.sweep(floor_mod(writer_.thread(), across), across, vectors, 1, [&](const auto& own) {
+      writer_.sweep(worker.position, down, std::min(sizes_.owned_rows, contraction_.m),
+                    writer_.unrolling(width, kMostHeldSums / width),
+                    [&](const auto& own_rows) { finish(own[0], own_rows); });
+    });
+  }
+
+  void name_result(const Index& offset, const std::string& sum) {
+    const DType dtype = result_->type.dtype;
+    code_.remember(result_, offset,
+                   code_.let(register_type(dtype), convert(DType::kF32, dtype, sum)));
   }
 
   std::string total(const std::string& partials, const Index& row, const Index& column) {
@@ -233,7 +245,6 @@ class ContractionStage {
   Index first_fragment_;
   Index first_row_;
   Index quarter_;
-  Index lane_;
   // By fragment, and by step and row.
   Lanes sums_;
   std::vector<Lanes> ring_;

@@ -4,6 +4,10 @@
 // the sums of those rows for columns 2t and 2t + 1. The instructions want the terms in another
 // order, but both operands agree, so the sum is the same.
 
+// For RP_KERNEL: leaves half of the registers to the next kernel, which stages its weights
+// meanwhile.
+#define RP_IN_HALF(threads) threads, 2
+
 typedef RpVector<u32, 4> RpWords;
 typedef RpVector<float, 4> RpSums;
 enum RpOperands { kRp_bf16, kRp_f16, kRp_f32 };
@@ -14,10 +18,10 @@ RP_FUNCTION RpWords rp_load_words(const void* from, bool valid) {
   return words;
 }
 
-// From a block of shared memory that holds 8 f32 columns for each term.
-RP_FUNCTION RpWords rp_gather_columns_32(const u8* block, i32 lane) {
-  const u32* first = (const u32*)block + lane % 4 * 8 + lane / 4;
-  return RpWords{{first[0], first[32], first[64], first[96]}};
+// From rows of shared memory that hold f32 columns: the lane's first word, and every fourth row.
+RP_FUNCTION RpWords rp_gather_columns_32(const u8* first, i32 row_bytes) {
+  const u32* word = (const u32*)first;
+  return RpWords{{word[0], word[row_bytes], word[2 * row_bytes], word[3 * row_bytes]}};
 }
 
 #ifdef RP_HOST
@@ -31,14 +35,18 @@ RP_FUNCTION void rp_stage_words(u8* to, const void* from, bool valid) {
 }
 RP_FUNCTION void rp_await_staging() {}
 
-RP_FUNCTION RpWords rp_gather_columns_16(const u8* block, i32 lane) {
+RP_FUNCTION RpWords rp_gather_columns_16(RpWorker worker, const u8* row) {
+  // A cluster's threads are fibers of one thread of the system.
+  static thread_local const u8* cluster[8][256];
+  const u8** warp = cluster[worker.host->block % 8] + worker.thread / 32 * 32;
+  const int lane = worker.thread % 32;
+  warp[lane] = row;
+  rp_shuffle(worker, 0u, 0);
   RpWords words;
-  for (int i = 0; i < 4; ++i) {
-    u16 low, high;
-    __builtin_memcpy(&low, block + (8 * i + lane % 4 * 2) * 16 + lane / 4 * 2, 2);
-    __builtin_memcpy(&high, block + (8 * i + lane % 4 * 2 + 1) * 16 + lane / 4 * 2, 2);
-    words.at[i] = low | (u32)high << 16;
+  for (int i = 0; i < 8; ++i) {
+    __builtin_memcpy((u8*)&words + 2 * i, warp[i / 2 * 8 + lane % 4 * 2 + i % 2] + lane / 4 * 2, 2);
   }
+  rp_shuffle(worker, 0u, 0);
   return words;
 }
 
@@ -46,7 +54,6 @@ template <RpOperands kOperands>
 static __attribute__((noinline)) void rp_multiply(RpWorker worker, RpSums& sums, RpWords upper,
                                                   RpWords lower, RpWords column) {
   const int kTerms = kOperands == kRp_f32 ? 4 : 8;
-  // A cluster's threads are fibers of one thread of the system.
   static thread_local float cluster[8][256][3][kTerms];
   const auto warp = cluster[worker.host->block % 8] + worker.thread / 32 * 32;
   const int lane = worker.thread % 32;
@@ -94,14 +101,24 @@ RP_FUNCTION void rp_stage_words(u8* to, const void* from, bool valid) {
     *(RpWords*)to = RpWords{};
   }
 }
+RP_FUNCTION void rp_stage_words_ca(u8* to, const void* from, bool valid) {
+  if (valid) {
+    asm volatile(
+        "cp.async.ca.shared.global [%0], [%1], 16;" ::"r"((u32)__cvta_generic_to_shared(to)),
+        "l"(__cvta_generic_to_global(from))
+        : "memory");
+  } else {
+    *(RpWords*)to = RpWords{};
+  }
+}
 RP_FUNCTION void rp_await_staging() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
-// From a block of shared memory that holds 8 narrow columns for each term.
-RP_FUNCTION RpWords rp_gather_columns_16(const u8* block, i32 lane) {
+// Each lane names a row of 8 narrow columns in shared memory.
+RP_FUNCTION RpWords rp_gather_columns_16(RpWorker, const u8* row) {
   RpWords words;
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3])
-               : "r"((u32)__cvta_generic_to_shared(block + lane * 16))
+               : "r"((u32)__cvta_generic_to_shared(row))
                : "memory");
   return words;
 }

@@ -10,6 +10,28 @@ namespace {
 // A thread holds a run of each in registers.
 constexpr int64_t kMostTapsAtOnce = 9;
 
+// Runs of columns stay in rows, since copies that scatter a line are three times slower.
+// Neighbouring rows permute their fragments, so that those which a warp reads together lie in
+// different banks.
+std::string place_in_rows(CodeWriter& code, DType dtype, int64_t fragments, const Index& row,
+                          const Index& fragment) {
+  const int64_t fragment_bytes = kFragmentColumns * storage_bytes(dtype);
+  const int64_t per_line = kSharedLineBytes / fragment_bytes;
+  const int64_t permuted = std::min(fragments & -fragments, per_line);
+  const Index mask = floor_div(floor_mod(row, per_line), per_line / permuted);
+  const Index low = code.index(
+      strf("{} ^ {}", code.text(floor_mod(fragment, permuted)), code.text(mask)), permuted);
+  const Index offset =
+      (row * fragments + floor_div(fragment, permuted) * permuted + low) * fragment_bytes;
+  return strf("worker.shared + {} + {}", code.text(offset - offset.constant()), offset.constant());
+}
+
+std::string place_in_blocks(CodeWriter& code, int64_t fragments, const Index& chunk,
+                            const Index& fragment, const Index& lane) {
+  const Index offset = (chunk * fragments + fragment) * kStagedBlockBytes + lane * kRunBytes;
+  return strf("worker.shared + {} + {}", code.text(offset - offset.constant()), offset.constant());
+}
+
 class Stager {
  public:
   Stager(StageWriter& writer, RhsLayout layout)
@@ -45,9 +67,8 @@ class Stager {
             tile_[3] * (sizes_.block_chunks * chunk_) + term};
   }
 
-  std::string place_of_run(const Index& chunk, const Index& fragment, const Index& slot) {
-    return "worker.shared + " +
-           code_.text((chunk * fragments_ + fragment) * kStagedBlockBytes + slot * kRunBytes);
+  std::string place_of_run(const Index& chunk, const Index& fragment, const Index& lane) {
+    return place_in_blocks(code_, fragments_, chunk, fragment, lane);
   }
 
   void for_each_run(const Dims& dims, int64_t unroll,
@@ -66,7 +87,8 @@ class Stager {
 
   void copy(const std::string& place, const Cells& cells) {
     if (const auto from = rhs_.address(cells)) {
-      code_.line(strf("rp_stage_words({}, {}, {});", place, from->pointer, from->valid));
+      code_.line(strf("rp_stage_words{}({}, {}, {});", getenv("CA") ? "_ca" : "", place,
+                      from->pointer, from->valid));
     } else {
       put(place, rhs_.values(cells));
     }
@@ -79,16 +101,20 @@ class Stager {
     });
   }
 
-  // The slots are those that rp_gather_columns_16 and rp_gather_columns_32 read.
+  // A chunk's rows are in the order in which rp_gather_columns_16 or _32 takes its terms.
   void copy_runs_of_columns() {
     const int64_t halves = kFragmentColumns / run_;
-    for_each_run({sizes_.block_chunks, 4, run_, fragments_, halves}, 2, [&](const Indices& at) {
-      const Index slot = halves == 1 ? floor_div(at[2], 2) * 8 + at[1] * 2 + floor_mod(at[2], 2)
-                                     : at[2] * 8 + at[1] * 2 + at[4];
-      const Cell first =
-          cell(at[3] * kFragmentColumns + at[4] * run_, at[0] * chunk_ + at[1] * run_ + at[2]);
-      copy(place_of_run(at[0], at[3], slot), along_columns(first, contraction_.dtype));
-    });
+    const int64_t per_word = run_ / 4;
+    for_each_run(
+        {sizes_.block_chunks, 4, 4, per_word, fragments_, halves}, 2, [&](const Indices& at) {
+          const Index row =
+              linearize({at[0], at[1], at[2], at[3]}, {sizes_.block_chunks, 4, 4, per_word});
+          const Index term = at[0] * chunk_ + at[2] * run_ + at[1] * per_word + at[3];
+          copy(strf("{} + {}", place_in_rows(code_, contraction_.dtype, fragments_, row, at[4]),
+                    code_.text(at[5] * kRunBytes)),
+               along_columns(cell(at[4] * kFragmentColumns + at[5] * run_, term),
+                             contraction_.dtype));
+        });
   }
 
   // A thread takes the same run of so many chunks, whose loads merge if they are a window's taps.
@@ -146,6 +172,26 @@ StageCode emit_staging(const Stage& stage, const PrivateValues& privates, const 
   StageWriter writer(stage, privates, 1, tiling);
   Stager(writer, rhs_layout(stage, privates)).emit();
   return writer.finish({});
+}
+
+std::string staged_columns(StageWriter& writer, RhsLayout layout, const Index& chunk,
+                           const Index& fragment) {
+  CodeWriter& code = writer.code;
+  const DType dtype = writer.stage.contraction->operands[1]->type.dtype;
+  const int64_t fragments = writer.tiling.tiles.fragments_n * writer.tiling.tiles.warps_n;
+  const Index lane = floor_mod(writer.thread(), kWarp);
+  if (layout != RhsLayout::kColumnsLast) {
+    return strf("*(const RpWords*)({})", place_in_blocks(code, fragments, chunk, fragment, lane));
+  }
+  const Index first_row = chunk * chunk_length(dtype);
+  if (dtype != DType::kF32) {
+    return strf("rp_gather_columns_16(worker, {})",
+                place_in_rows(code, dtype, fragments, first_row + lane, fragment));
+  }
+  const std::string row =
+      place_in_rows(code, dtype, fragments, first_row + floor_mod(lane, 4), fragment);
+  return strf("rp_gather_columns_32({} + {}, {})", row, code.text(floor_div(lane, 4) * 4),
+              fragments * kFragmentColumns * 4);
 }
 
 std::string packed_words(DType dtype, const Lanes& lanes) {

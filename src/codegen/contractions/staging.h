@@ -17,9 +17,13 @@ enum class RhsLayout : uint8_t {
 
 RhsLayout rhs_layout(const Stage& stage, const PrivateValues& privates);
 
-// The function that brings a block's part of rhs into shared memory, in blocks of a chunk's terms
-// by a fragment's columns. It has the parameters of the stage's, and must run before it.
+// The function that brings a block's part of rhs into shared memory. It has the parameters of the
+// stage's, and must run before it.
 StageCode emit_staging(const Stage& stage, const PrivateValues& privates, const Tiling& tiling);
+
+// An RpWords of what that function has left: the lane's part of a fragment's columns over a chunk.
+std::string staged_columns(StageWriter& writer, RhsLayout layout, const Index& chunk,
+                           const Index& fragment);
 
 // A run's elements as an RpWords.
 std::string packed_words(DType dtype, const Lanes& lanes);

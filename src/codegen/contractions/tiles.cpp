@@ -33,8 +33,8 @@ double estimate_microseconds(const Contraction& contraction, const Tiles& tiles,
   const bool is_scattered =
       setting.rhs_has_taps_last && tiles.split > 1 && sizes.block_chunks % contraction.taps() != 0;
 
-  double cycles = lhs_bytes * (1.0 / 64 + real(tiles.warps_n) / 96);
-  cycles += rhs_bytes * (is_scattered ? 0.5 : setting.rhs_is_early ? 1.0 / 96 : 1.0 / 40);
+  double cycles = lhs_bytes * (1.0 / 48 + real(tiles.warps_n) / 96);
+  cycles += rhs_bytes * (is_scattered ? 0.5 : 1.0 / 32);
   cycles += fragments * 16 * real(ceil_div(warps, 4));
   cycles += real(warps * sizes.steps * tiles.fragments_n) * 2;
   cycles += real(sizes.sources * sizes.owned_rows * sizes.columns) / (tiles.split > 1 ? 6 : 16);

@@ -13,8 +13,11 @@ inline constexpr int64_t kFragmentRows = 16;
 inline constexpr int64_t kFragmentColumns = 8;
 // What a lane loads at once.
 inline constexpr int64_t kRunBytes = 16;
-// Of a fragment's columns over a chunk. One run more than the lanes hold spreads them over banks.
-inline constexpr int64_t kStagedBlockBytes = 33 * kRunBytes;
+// Of a fragment's columns over a chunk.
+inline constexpr int64_t kStagedBlockBytes = 32 * kRunBytes;
+
+// Of all banks.
+inline constexpr int64_t kSharedLineBytes = 128;
 
 inline int64_t run_length(DType dtype) { return kRunBytes / storage_bytes(dtype); }
 // The terms of a sum that a warp multiplies at once.

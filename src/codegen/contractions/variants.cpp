@@ -68,6 +68,7 @@ struct Ranker {
         passed_row_bytes += output->type.bytes() / stages[1].shape.outer;
       }
     }
+    const auto buffers = std::ssize(stages[0].outputs) + std::ssize(stages[1].outputs) + 3;
     const Blocks seconds = best_wide_tiles(stages[2]);
     std::multimap<double, Tilings> ranked;
     for (const auto& [block, first] : best_wide_tiles(stages[0])) {
@@ -78,7 +79,7 @@ struct Ranker {
         continue;
       const TileSizes sizes(scores, first.tiles);
       const int64_t bytes = sizes.shared_bytes + TileSizes(mix, second->second.tiles).shared_bytes +
-                            rows * passed_row_bytes;
+                            rows * passed_row_bytes + kSharedLineBytes * buffers;
       if (bytes > limits.shared_bytes) continue;
       const int64_t row_work = ceil_div(product(sizes.grid), multiprocessors) * rows * scores.n *
                                stages[1].cost / std::min<int64_t>(threads / 2, 96);
