@@ -111,16 +111,13 @@ class KernelWriter {
     const std::string definitions = functions_.definitions();
     const std::string identity =
         strf("{} {} {}{}", kernel_.blocks, kernel_.threads, definitions, body_);
-    const bool contracts = stages[0].contraction != nullptr;
-    const bool is_attention = contracts && stages.size() > 1;
-    const std::string bounds =
-        contracts ? strf("RP_IN_HALF({})", kernel_.threads) : std::to_string(kernel_.threads);
+    const bool is_attention = stages[0].contraction != nullptr && stages.size() > 1;
     kernel_.name = strf(
         "{}_{}", is_attention ? "attention" : kKindNames[static_cast<size_t>(stages.back().kind)],
         content_digest(identity));
     kernel_.source =
         strf("namespace in_{0} {{\n{1}RP_KERNEL({0}, {2}, {3}) {{\n  RP_BEGIN();\n{4}}}\n}}\n",
-             kernel_.name, definitions, bounds, arguments_, body_);
+             kernel_.name, definitions, kernel_.threads, arguments_, body_);
     return std::move(kernel_);
   }
 
@@ -228,6 +225,10 @@ Kernel generate_contraction(const std::vector<Stage>& stages, const PrivateValue
   KernelWriter writer(privates, multiprocessors, fixed);
   writer.write_contractions(stages, tilings);
   return writer.finish(stages);
+}
+
+bool is_contraction(const Kernel& kernel) {
+  return kernel.name.starts_with("contraction_") || kernel.name.starts_with("attention_");
 }
 
 Kernel generate_copies(const std::vector<int64_t>& sizes) {

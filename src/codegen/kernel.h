@@ -21,6 +21,8 @@ Kernel generate_kernel(const std::vector<Stage>& stages, const PrivateValues& pr
 Kernel generate_contraction(const std::vector<Stage>& stages, const PrivateValues& privates,
                             int multiprocessors, const std::vector<Tiling>& tilings,
                             const ValueSet& fixed);
+// Whether that function made it.
+bool is_contraction(const Kernel& kernel);
 // Each stage's inputs and then outputs, but for those that stay in shared memory.
 ValueList kernel_arguments(const std::vector<Stage>& stages);
 

@@ -157,7 +157,7 @@ struct RpArguments {
   void* at[N];
 };
 
-extern __shared__ __align__(16) u8 rp_shared[];
+extern __shared__ __align__(1024) u8 rp_shared[];
 
 // The successor may start at once: it too waits before it touches what a kernel writes.
 #if __CUDA_ARCH__ >= 900

@@ -77,6 +77,8 @@ struct Tiles {
   int64_t fragments_n = 1;
   // The blocks of a cluster that share a tile's sum.
   int64_t split = 1;
+  // Whether each four warps multiply together, with both operands in shared memory.
+  bool by_groups = false;
 };
 
 // One way to spread a stage over threads.

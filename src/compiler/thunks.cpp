@@ -9,6 +9,7 @@
 #include "codegen/contractions/variants.h"
 #include "codegen/kernel.h"
 #include "codegen/stored_values.h"
+#include "compiler/claims.h"
 #include "compiler/copies.h"
 #include "compiler/host_thunks.h"
 #include "compiler/step_facts.h"
@@ -62,6 +63,12 @@ class PlanEmitter {
       results.push_back({Space::kResult, i, 0, plan_.results[i].bytes()});
     }
     plan_.thunks = emit_region(entry, 0, results);
+    if (!getenv("NOCLAIM") && (getenv("CLAIM") || is_chain_of_contractions(plan_))) {
+      for (Kernel& kernel : plan_.kernels) claim_multiprocessors(kernel, target_);
+      for (KernelProblem& problem : variants_) {
+        for (Kernel& kernel : problem.variants) claim_multiprocessors(kernel, target_);
+      }
+    }
     const std::vector<int> best = target_.choose_variants(plan_.prelude, variants_);
     bool stands = true;
     for (size_t i = 0; i < variants_.size(); ++i) {
@@ -145,8 +152,7 @@ class PlanEmitter {
     const Op* contraction = step.stages[0].contraction;
     std::vector<Tilings> tilings;
     if (contraction != nullptr) {
-      tilings =
-          rank_tilings(step.stages, privates_, multiprocessors, target_.kernel_limits(), fixed);
+      tilings = rank_tilings(step.stages, privates_, multiprocessors, target_.kernel_limits());
     }
     thunk.kernel = add_kernel(
         contraction != nullptr

@@ -44,6 +44,8 @@ struct KernelLimits {
   bool quick_barriers = false;
   // Whether generated contractions can pay. The host only emulates their instructions.
   bool tensor_cores = false;
+  // Whether four warps can multiply together, straight from shared memory.
+  bool warp_groups = false;
 };
 
 // What the compiler asks of a device, or of a tuner that stands in front of one.

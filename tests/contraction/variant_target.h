@@ -14,7 +14,8 @@ class VariantTarget : public Target {
   // The host runs any kernel.
   KernelLimits kernel_limits() const override {
     if (device_.kind() != "host") return device_.kernel_limits();
-    return {.shared_bytes = 227 << 10, .cluster_blocks = 8, .tensor_cores = true};
+    return {
+        .shared_bytes = 227 << 10, .cluster_blocks = 8, .tensor_cores = true, .warp_groups = true};
   }
   bool accepts(const LibraryProblem& problem) override { return device_.accepts(problem); }
   std::vector<std::optional<LibraryChoice>> choose_algorithms(

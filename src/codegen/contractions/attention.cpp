@@ -70,7 +70,7 @@ void join_attention(Steps& steps, const PrivateValues& privates, int multiproces
     if (!is_lone(third, Stage::Kind::kContraction)) continue;
     const std::vector<Stage> stages = {first.stages[0], second->stages[0], third->stages[0]};
     if (!share_rows(stages[0], stages[1], stages[2]) ||
-        rank_tilings(stages, privates, multiprocessors, limits, {}).empty()) {
+        rank_tilings(stages, privates, multiprocessors, limits).empty()) {
       continue;
     }
     move_into(*third, *second);

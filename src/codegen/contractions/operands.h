@@ -30,6 +30,8 @@ class Operand {
 
   Operand(StageWriter& writer, const Contraction& contraction, Side side);
 
+  DType dtype() const { return contraction_.dtype; }
+
   // Nothing unless the cells are such a run of an input.
   std::optional<RunAddress> address(const Cells& cells);
   // Through whatever computes them, without branches of its own.

@@ -4,10 +4,6 @@
 // the sums of those rows for columns 2t and 2t + 1. The instructions want the terms in another
 // order, but both operands agree, so the sum is the same.
 
-// For RP_KERNEL: leaves half of the registers to the next kernel, which stages its weights
-// meanwhile.
-#define RP_IN_HALF(threads) threads, 2
-
 typedef RpVector<u32, 4> RpWords;
 typedef RpVector<float, 4> RpSums;
 enum RpOperands { kRp_bf16, kRp_f16, kRp_f32 };
@@ -34,6 +30,7 @@ RP_FUNCTION void rp_stage_words(u8* to, const void* from, bool valid) {
   *(RpWords*)to = rp_load_words(from, valid);
 }
 RP_FUNCTION void rp_await_staging() {}
+RP_FUNCTION u32 rp_unknown_zero() { return 0; }
 
 RP_FUNCTION RpWords rp_gather_columns_16(RpWorker worker, const u8* row) {
   // A cluster's threads are fibers of one thread of the system.
@@ -101,17 +98,9 @@ RP_FUNCTION void rp_stage_words(u8* to, const void* from, bool valid) {
     *(RpWords*)to = RpWords{};
   }
 }
-RP_FUNCTION void rp_stage_words_ca(u8* to, const void* from, bool valid) {
-  if (valid) {
-    asm volatile(
-        "cp.async.ca.shared.global [%0], [%1], 16;" ::"r"((u32)__cvta_generic_to_shared(to)),
-        "l"(__cvta_generic_to_global(from))
-        : "memory");
-  } else {
-    *(RpWords*)to = RpWords{};
-  }
-}
 RP_FUNCTION void rp_await_staging() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+RP_FUNCTION u32 rp_unknown_zero() { return blockIdx.y; }
 
 // Each lane names a row of 8 narrow columns in shared memory.
 RP_FUNCTION RpWords rp_gather_columns_16(RpWorker, const u8* row) {
@@ -153,5 +142,13 @@ RP_FUNCTION u8* rp_shared_of(RpWorker worker, u32 block) {
 RP_FUNCTION RpWords rp_tf32(RpWords words) {
   RP_UNROLL
   for (int i = 0; i < 4; ++i) words.at[i] = rp_bits(rp_tf32(rp_f32(words.at[i])));
+  return words;
+}
+
+// An instruction wants the words of two rows in alternate registers. Left to itself, ptxas 13.0
+// moves them there again for nearly every instruction.
+RP_FUNCTION RpWords rp_moved(RpWords words) {
+  RP_UNROLL
+  for (int i = 0; i < 4; ++i) words.at[i] |= rp_unknown_zero();
   return words;
 }

@@ -1,5 +1,7 @@
 #include "codegen/contractions/staging.h"
 
+#include <algorithm>
+
 #include "base/text.h"
 #include "codegen/scalar_ops.h"
 #include "ir/queries.h"
@@ -10,43 +12,29 @@ namespace {
 // A thread holds a run of each in registers.
 constexpr int64_t kMostTapsAtOnce = 9;
 
-// Runs of columns stay in rows, since copies that scatter a line are three times slower.
-// Neighbouring rows permute their fragments, so that those which a warp reads together lie in
-// different banks.
-std::string place_in_rows(CodeWriter& code, DType dtype, int64_t fragments, const Index& row,
-                          const Index& fragment) {
-  const int64_t fragment_bytes = kFragmentColumns * storage_bytes(dtype);
-  const int64_t per_line = kSharedLineBytes / fragment_bytes;
-  const int64_t permuted = std::min(fragments & -fragments, per_line);
-  const Index mask = floor_div(floor_mod(row, per_line), per_line / permuted);
-  const Index low = code.index(
-      strf("{} ^ {}", code.text(floor_mod(fragment, permuted)), code.text(mask)), permuted);
-  const Index offset =
-      (row * fragments + floor_div(fragment, permuted) * permuted + low) * fragment_bytes;
-  return strf("worker.shared + {} + {}", code.text(offset - offset.constant()), offset.constant());
+Index offset_in_blocks(int64_t fragments, const Index& chunk, const Index& fragment,
+                       const Index& lane) {
+  return (chunk * fragments + fragment) * kStagedBlockBytes + lane * kRunBytes;
 }
 
-std::string place_in_blocks(CodeWriter& code, int64_t fragments, const Index& chunk,
-                            const Index& fragment, const Index& lane) {
-  const Index offset = (chunk * fragments + fragment) * kStagedBlockBytes + lane * kRunBytes;
-  return strf("worker.shared + {} + {}", code.text(offset - offset.constant()), offset.constant());
+void put_run(CodeWriter& code, DType dtype, const Index& offset, const Lanes& lanes) {
+  code.line(strf("*(RpWords*)(worker.shared + {}) = {};", sum_text(code, offset),
+                 packed_words(dtype, lanes)));
 }
 
+// What is one piece in memory stays one in shared memory: copies that scatter it are three times
+// slower.
 class Stager {
  public:
   Stager(StageWriter& writer, RhsLayout layout)
-      : writer_(writer),
+      : tile_(writer),
         code_(writer.code),
-        contraction_(contraction_of(*writer.stage.contraction)),
-        sizes_(contraction_, writer.tiling.tiles),
-        rhs_(writer, contraction_, Operand::Side::kRhs),
+        dtype_(tile_.contraction.dtype),
+        rhs_(writer, tile_.contraction, Operand::Side::kRhs),
         layout_(layout),
-        run_(run_length(contraction_.dtype)),
-        chunk_(chunk_length(contraction_.dtype)),
-        fragments_(sizes_.columns / kFragmentColumns) {
-    writer.begin(product(sizes_.grid), sizes_.threads);
-    tile_ = delinearize(writer.tile(), sizes_.grid);
-  }
+        chunks_(tile_.sizes.block_chunks),
+        run_(run_length(dtype_)),
+        fragments_(tile_.sizes.columns / kFragmentColumns) {}
 
   void emit() {
     if (layout_ == RhsLayout::kColumnsLast) {
@@ -54,93 +42,97 @@ class Stager {
     } else if (layout_ == RhsLayout::kTermsLast) {
       copy_runs_of_terms();
     } else {
-      const int64_t taps = contraction_.taps();
-      const bool starts_at_first_tap = sizes_.grid[3] == 1 || sizes_.block_chunks % taps == 0;
+      const int64_t taps = tile_.contraction.taps();
+      const bool starts_at_first_tap = tile_.tiles.split == 1 || chunks_ % taps == 0;
       gather_runs_of_terms(layout_ == RhsLayout::kTapsLast && starts_at_first_tap ? taps : 1);
     }
   }
 
  private:
-  // Within the block's part.
-  Cell cell(const Index& column, const Index& term) const {
-    return {tile_[0], tile_[2] * sizes_.columns + column,
-            tile_[3] * (sizes_.block_chunks * chunk_) + term};
+  // A thread keeps its place among the `inner` dimensions, so that its addresses step evenly.
+  void for_each_run(int64_t outer, const Dims& inner, int64_t unroll,
+                    const std::function<void(const Index&, const Indices&)>& visit) {
+    StageWriter& writer = tile_.writer;
+    const int64_t across = std::min(product(inner), tile_.sizes.threads);
+    const int64_t down = tile_.sizes.threads / across;
+    const Place worker = writer.place(floor_div(writer.thread(), across), down);
+    writer.sweep(floor_mod(writer.thread(), across), across, product(inner), 1,
+                 [&](const auto& own) {
+                   code_.when(both(worker.valid, own[0].valid), [&] {
+                     const Indices at = delinearize(own[0].position, inner);
+                     writer.sweep(worker.position, down, outer, unroll,
+                                  [&](const std::vector<Place>& places) {
+                                    for (const Place& place : places)
+                                      code_.when(place.valid, [&] { visit(place.position, at); });
+                                  });
+                   });
+                 });
   }
 
-  std::string place_of_run(const Index& chunk, const Index& fragment, const Index& lane) {
-    return place_in_blocks(code_, fragments_, chunk, fragment, lane);
-  }
-
-  void for_each_run(const Dims& dims, int64_t unroll,
-                    const std::function<void(const Indices&)>& visit) {
-    writer_.sweep(writer_.thread(), sizes_.threads, product(dims), unroll,
-                  [&](const std::vector<Place>& places) {
-                    for (const Place& place : places) {
-                      code_.when(place.valid, [&] { visit(delinearize(place.position, dims)); });
-                    }
-                  });
-  }
-
-  void put(const std::string& place, const Lanes& lanes) {
-    code_.line(strf("*(RpWords*)({}) = {};", place, packed_words(contraction_.dtype, lanes)));
-  }
-
-  void copy(const std::string& place, const Cells& cells) {
-    if (const auto from = rhs_.address(cells)) {
-      code_.line(strf("rp_stage_words{}({}, {}, {});", getenv("CA") ? "_ca" : "", place,
-                      from->pointer, from->valid));
-    } else {
-      put(place, rhs_.values(cells));
+  Index offset_of_terms(const Index& chunk, const Index& column, const Index& quarter) {
+    if (tile_.tiles.by_groups) {
+      return permuted_offset(code_, dtype_, 8, floor_div(chunk, 2) * tile_.sizes.columns + column,
+                             floor_mod(chunk, 2) * 4 + quarter);
     }
+    return offset_in_blocks(fragments_, chunk, floor_div(column, kFragmentColumns),
+                            floor_mod(column, kFragmentColumns) * 4 + quarter);
+  }
+
+  Cells terms(const Index& chunk, const Index& column, const Index& quarter) const {
+    return along_terms(tile_.rhs_cell(column, (chunk * 4 + quarter) * run_), dtype_);
   }
 
   void copy_runs_of_terms() {
-    for_each_run({fragments_, sizes_.block_chunks, kFragmentColumns, 4}, 2, [&](const Indices& at) {
-      const Cell first = cell(at[0] * kFragmentColumns + at[2], at[1] * chunk_ + at[3] * run_);
-      copy(place_of_run(at[1], at[0], at[2] * 4 + at[3]), along_terms(first, contraction_.dtype));
-    });
+    const int64_t together = tile_.tiles.by_groups ? 2 : 1;
+    for_each_run(chunks_ / together, {tile_.sizes.columns, together, 4}, 4,
+                 [&](const Index& outer, const Indices& at) {
+                   const Index chunk = outer * together + at[1];
+                   stage_run(code_, rhs_, offset_of_terms(chunk, at[0], at[2]),
+                             terms(chunk, at[0], at[2]));
+                 });
   }
 
-  // A chunk's rows are in the order in which rp_gather_columns_16 or _32 takes its terms.
+  // For warps, a chunk's rows are in the order in which rp_gather_columns_16 or _32 takes its
+  // terms.
   void copy_runs_of_columns() {
     const int64_t halves = kFragmentColumns / run_;
     const int64_t per_word = run_ / 4;
     for_each_run(
-        {sizes_.block_chunks, 4, 4, per_word, fragments_, halves}, 2, [&](const Indices& at) {
-          const Index row =
-              linearize({at[0], at[1], at[2], at[3]}, {sizes_.block_chunks, 4, 4, per_word});
-          const Index term = at[0] * chunk_ + at[2] * run_ + at[1] * per_word + at[3];
-          copy(strf("{} + {}", place_in_rows(code_, contraction_.dtype, fragments_, row, at[4]),
-                    code_.text(at[5] * kRunBytes)),
-               along_columns(cell(at[4] * kFragmentColumns + at[5] * run_, term),
-                             contraction_.dtype));
+        chunks_, {4, 4, per_word, fragments_, halves}, 4,
+        [&](const Index& chunk, const Indices& at) {
+          const Index row = chunk * (4 * run_) + at[0] * run_ + at[1] * per_word + at[2];
+          const Index term = tile_.tiles.by_groups
+                                 ? row
+                                 : chunk * (4 * run_) + at[1] * run_ + at[0] * per_word + at[2];
+          stage_run(
+              code_, rhs_,
+              permuted_offset(code_, dtype_, fragments_, row, at[3]) + at[4] * kRunBytes,
+              along_columns(tile_.rhs_cell(at[3] * kFragmentColumns + at[4] * run_, term), dtype_));
         });
   }
 
   // A thread takes the same run of so many chunks, whose loads merge if they are a window's taps.
   void gather_runs_of_terms(int64_t together) {
-    const int64_t groups = ceil_div(sizes_.block_chunks, together);
-    for_each_run({groups, fragments_, kFragmentColumns, 4}, 1, [&](const Indices& at) {
-      for (int64_t i = 0; i < together; ++i) {
-        const Index chunk = at[0] * together + i;
-        const Cell first = cell(at[1] * kFragmentColumns + at[2], chunk * chunk_ + at[3] * run_);
-        const Lanes lanes = rhs_.values(along_terms(first, contraction_.dtype));
-        code_.when(code_.within(chunk, 0, sizes_.block_chunks - 1),
-                   [&] { put(place_of_run(chunk, at[1], at[2] * 4 + at[3]), lanes); });
-      }
-    });
+    for_each_run(ceil_div(chunks_, together), {tile_.sizes.columns, 4}, 1,
+                 [&](const Index& outer, const Indices& at) {
+                   for (int64_t i = 0; i < together; ++i) {
+                     const Index chunk = outer * together + i;
+                     const Lanes lanes = rhs_.values(terms(chunk, at[0], at[1]));
+                     code_.when(code_.within(chunk, 0, chunks_ - 1), [&] {
+                       put_run(code_, dtype_, offset_of_terms(chunk, at[0], at[1]), lanes);
+                     });
+                   }
+                 });
   }
 
-  StageWriter& writer_;
+  const BlockTile tile_;
   CodeWriter& code_;
-  const Contraction contraction_;
-  const TileSizes sizes_;
+  DType dtype_;
   Operand rhs_;
   RhsLayout layout_;
+  int64_t chunks_;
   int64_t run_;
-  int64_t chunk_;
   int64_t fragments_;
-  Indices tile_;
 };
 
 }  // namespace
@@ -174,24 +166,49 @@ StageCode emit_staging(const Stage& stage, const PrivateValues& privates, const 
   return writer.finish({});
 }
 
-std::string staged_columns(StageWriter& writer, RhsLayout layout, const Index& chunk,
+std::string staged_columns(const BlockTile& tile, RhsLayout layout, const Index& chunk,
                            const Index& fragment) {
-  CodeWriter& code = writer.code;
-  const DType dtype = writer.stage.contraction->operands[1]->type.dtype;
-  const int64_t fragments = writer.tiling.tiles.fragments_n * writer.tiling.tiles.warps_n;
-  const Index lane = floor_mod(writer.thread(), kWarp);
+  CodeWriter& code = tile.writer.code;
+  const DType dtype = tile.contraction.dtype;
+  const int64_t fragments = tile.sizes.columns / kFragmentColumns;
+  const Index lane = floor_mod(tile.writer.thread(), kWarp);
+  const auto in_row = [&](const Index& row) {
+    return permuted_offset(code, dtype, fragments, chunk * chunk_length(dtype) + row, fragment);
+  };
   if (layout != RhsLayout::kColumnsLast) {
-    return strf("*(const RpWords*)({})", place_in_blocks(code, fragments, chunk, fragment, lane));
+    return strf("*(const RpWords*)(worker.shared + {})",
+                sum_text(code, offset_in_blocks(fragments, chunk, fragment, lane)));
   }
-  const Index first_row = chunk * chunk_length(dtype);
   if (dtype != DType::kF32) {
-    return strf("rp_gather_columns_16(worker, {})",
-                place_in_rows(code, dtype, fragments, first_row + lane, fragment));
+    return strf("rp_gather_columns_16(worker, worker.shared + {})", sum_text(code, in_row(lane)));
   }
-  const std::string row =
-      place_in_rows(code, dtype, fragments, first_row + floor_mod(lane, 4), fragment);
-  return strf("rp_gather_columns_32({} + {}, {})", row, code.text(floor_div(lane, 4) * 4),
-              fragments * kFragmentColumns * 4);
+  return strf("rp_gather_columns_32(worker.shared + {}, {})",
+              sum_text(code, in_row(tile.quarter) + floor_div(lane, 4) * 4),
+              tile.sizes.columns * 4);
+}
+
+Index permuted_offset(CodeWriter& code, DType dtype, int64_t fragments, const Index& row,
+                      const Index& fragment) {
+  const int64_t fragment_bytes = kFragmentColumns * storage_bytes(dtype);
+  const int64_t per_line = kSharedLineBytes / fragment_bytes;
+  const int64_t permuted = std::min(fragments & -fragments, per_line);
+  const Index mask = floor_div(floor_mod(row, per_line), per_line / permuted);
+  const Index low = code.index(
+      strf("{} ^ {}", code.text(floor_mod(fragment, permuted)), code.text(mask)), permuted);
+  return (row * fragments + floor_div(fragment, permuted) * permuted + low) * fragment_bytes;
+}
+
+void stage_run(CodeWriter& code, Operand& operand, const Index& offset, const Cells& cells) {
+  if (const auto from = operand.address(cells)) {
+    code.line(strf("rp_stage_words(worker.shared + {}, {}, {});", sum_text(code, offset),
+                   from->pointer, from->valid));
+  } else {
+    put_run(code, operand.dtype(), offset, operand.values(cells));
+  }
+}
+
+std::string sum_text(CodeWriter& code, const Index& offset) {
+  return strf("{} + {}", code.text(offset - offset.constant()), offset.constant());
 }
 
 std::string packed_words(DType dtype, const Lanes& lanes) {

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "codegen/contractions/operands.h"
-#include "codegen/contractions/tiles.h"
+#include "codegen/contractions/block_tile.h"
 
 namespace reprise {
 
@@ -22,8 +21,19 @@ RhsLayout rhs_layout(const Stage& stage, const PrivateValues& privates);
 StageCode emit_staging(const Stage& stage, const PrivateValues& privates, const Tiling& tiling);
 
 // An RpWords of what that function has left: the lane's part of a fragment's columns over a chunk.
-std::string staged_columns(StageWriter& writer, RhsLayout layout, const Index& chunk,
+std::string staged_columns(const BlockTile& tile, RhsLayout layout, const Index& chunk,
                            const Index& fragment);
+
+// In rows of so many fragments, where neighbouring rows permute theirs, so that those which are
+// read together lie in different banks.
+Index permuted_offset(CodeWriter& code, DType dtype, int64_t fragments, const Index& row,
+                      const Index& fragment);
+
+// Brings a run to an offset in shared memory: by an asynchronous copy, or else through registers.
+void stage_run(CodeWriter& code, Operand& operand, const Index& offset, const Cells& cells);
+
+// Keeps the constant apart, so that offsets which differ only in that share a name.
+std::string sum_text(CodeWriter& code, const Index& offset);
 
 // A run's elements as an RpWords.
 std::string packed_words(DType dtype, const Lanes& lanes);

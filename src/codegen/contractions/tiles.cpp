@@ -1,6 +1,7 @@
 #include "codegen/contractions/tiles.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/text.h"
 #include "codegen/stage_writer.h"
@@ -8,11 +9,8 @@
 namespace reprise {
 namespace {
 
-// With these, a block and one of the next kernel fit a multiprocessor together.
 constexpr int64_t kMostFragments = 16;
-constexpr int64_t kRingAndSumRegisters = 96;
-constexpr int64_t kMostRingRegisters = 64;
-
+constexpr int64_t kMostRingRegisters = 96;
 constexpr int64_t kMostWarps = 8;
 constexpr int64_t kMostSplit = 8;
 
@@ -35,13 +33,17 @@ double estimate_microseconds(const Contraction& contraction, const Tiles& tiles,
 
   double cycles = lhs_bytes * (1.0 / 48 + real(tiles.warps_n) / 96);
   cycles += rhs_bytes * (is_scattered ? 0.5 : 1.0 / 32);
-  cycles += fragments * 16 * real(ceil_div(warps, 4));
-  cycles += real(warps * sizes.steps * tiles.fragments_n) * 2;
+  if (tiles.fragments_n * tiles.warps_n % 2) cycles *= 1.3;
+  if (tiles.by_groups)
+    cycles *= 0.7;
+  else
+    cycles += fragments * 16 * real(ceil_div(warps, 4));
+  if (!tiles.by_groups) cycles += real(warps * sizes.steps * tiles.fragments_n) * 2;
   cycles += real(sizes.sources * sizes.owned_rows * sizes.columns) / (tiles.split > 1 ? 6 : 16);
   cycles += real(sizes.owned_rows * sizes.columns * (setting.epilogue_cost + 4)) /
             real(std::min<int64_t>(sizes.threads / 2, 96));
   const double latency =
-      350 * real(ceil_div(sizes.steps, sizes.ring)) + (tiles.split > 1 ? 800 : 0);
+      350 * real(ceil_div(sizes.steps, sizes.ring)) + (tiles.split > 1 ? 1400 : 0);
   return 1.2 + (cycles * waves + latency * (waves + 1) / 2) / 1700;
 }
 
@@ -49,8 +51,8 @@ double estimate_microseconds(const Contraction& contraction, const Tiles& tiles,
 bool is_lean(const Contraction& contraction, const Tiles& tiles, const TileSizes& sizes) {
   const int64_t chunks = ceil_div(contraction.k, chunk_length(contraction.dtype));
   return (sizes.rows == kFragmentRows || sizes.rows / 2 < contraction.m) &&
-         sizes.columns - kFragmentColumns * tiles.warps_n < contraction.n &&
-         (tiles.warps_n == 1 || sizes.columns / 2 < contraction.n) &&
+         (tiles.by_groups || sizes.columns - kFragmentColumns * tiles.warps_n < contraction.n) &&
+         ((tiles.warps_n == 1 && !tiles.by_groups) || sizes.columns / 2 < contraction.n) &&
          sizes.steps * sizes.sources < 2 * chunks &&
          sizes.block_chunks * (tiles.split - 1) < chunks;
 }
@@ -59,11 +61,10 @@ std::vector<RankedTiles> rank(const Contraction& contraction, const TileSetting&
                               bool wide) {
   const int64_t most_split =
       wide ? 1 : std::min<int64_t>(setting.limits.cluster_blocks, kMostSplit);
-  const int64_t most_shared = setting.limits.shared_bytes / (wide ? 1 : 2) - (wide ? 0 : 1024);
   std::vector<RankedTiles> ranked;
   const auto consider = [&](const Tiles& tiles) {
     const TileSizes sizes(contraction, tiles);
-    if (sizes.shared_bytes > most_shared) return;
+    if (sizes.shared_bytes > setting.limits.shared_bytes) return;
     if (wide ? sizes.grid[2] > 1 : !is_lean(contraction, tiles, sizes)) return;
     ranked.push_back({tiles, estimate_microseconds(contraction, tiles, sizes, setting)});
   };
@@ -80,6 +81,13 @@ std::vector<RankedTiles> rank(const Contraction& contraction, const TileSetting&
       }
     }
   }
+  if (setting.limits.warp_groups && !wide && contraction.dtype != DType::kF32) {
+    for (const auto& [warps_m, warps_k] : {std::pair(4, 1), std::pair(4, 2), std::pair(8, 1)}) {
+      for (t = {warps_m, 1, warps_k, 1, 4, 1, true}; t.fragments_n <= 8; t.fragments_n *= 2) {
+        for (t.split = 1; t.split <= most_split; t.split *= 2) consider(t);
+      }
+    }
+  }
   std::ranges::stable_sort(ranked, {}, &RankedTiles::microseconds);
   return ranked;
 }
@@ -92,16 +100,17 @@ TileSizes::TileSizes(const Contraction& contraction, const Tiles& tiles)
       columns(kFragmentColumns * tiles.fragments_n * tiles.warps_n),
       grid{contraction.batch, ceil_div(contraction.m, rows), ceil_div(contraction.n, columns),
            tiles.split},
-      steps(ceil_div(contraction.k, chunk_length(contraction.dtype) * tiles.warps_k * tiles.split)),
-      ring(
-          std::min(steps, std::min(kRingAndSumRegisters - 4 * tiles.fragments_m * tiles.fragments_n,
-                                   kMostRingRegisters) /
-                              (8 * tiles.fragments_m))),
+      // Groups take whole lines, which hold two chunks.
+      steps(round_up(
+          ceil_div(contraction.k, chunk_length(contraction.dtype) * tiles.warps_k * tiles.split),
+          tiles.by_groups ? 2 / tiles.warps_k : 1)),
+      ring(std::min(steps, kMostRingRegisters / (8 * tiles.fragments_m))),
       block_chunks(steps * tiles.warps_k),
       sources(tiles.warps_k * tiles.split),
       owned_rows(rows / tiles.split),
       pitch(columns % 16 == 0 ? columns + 8 : columns) {
-  const int64_t staged = block_chunks * columns / kFragmentColumns * kStagedBlockBytes;
+  lhs_offset = block_chunks * columns / kFragmentColumns * kStagedBlockBytes;
+  const int64_t staged = lhs_offset + (tiles.by_groups ? block_chunks * rows * 4 * kRunBytes : 0);
   // Another block may send its sums while this one still multiplies.
   sums_offset = tiles.split > 1 ? staged : 0;
   shared_bytes = std::max(staged, sums_offset + sources * owned_rows * pitch * 4);
@@ -117,9 +126,10 @@ std::vector<RankedTiles> rank_wide_tiles(const Contraction& contraction,
 }
 
 std::string name_of(const Tiles& tiles) {
-  return strf("{}x{} by {}x{}x{} warps{}", kFragmentRows * tiles.fragments_m * tiles.warps_m,
+  return strf("{}x{} by {}x{}x{} warps{}{}", kFragmentRows * tiles.fragments_m * tiles.warps_m,
               kFragmentColumns * tiles.fragments_n * tiles.warps_n, tiles.warps_m, tiles.warps_n,
-              tiles.warps_k, tiles.split > 1 ? strf(" in {} blocks", tiles.split) : "");
+              tiles.warps_k, tiles.by_groups ? " in groups" : "",
+              tiles.split > 1 ? strf(" of {} blocks", tiles.split) : "");
 }
 
 }  // namespace reprise

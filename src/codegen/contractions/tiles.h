@@ -41,6 +41,7 @@ struct TileSizes {
   int64_t owned_rows;
   int64_t pitch;
   // Within shared memory, where the block's part of rhs starts at 0.
+  int64_t lhs_offset;
   int64_t sums_offset;
   int64_t shared_bytes;
 };
@@ -49,8 +50,6 @@ struct TileSizes {
 struct TileSetting {
   int multiprocessors = 1;
   KernelLimits limits;
-  // Whether rhs is staged while earlier kernels still run.
-  bool rhs_is_early = true;
   // Whether the taps of a window are neighbours in rhs.
   bool rhs_has_taps_last = false;
   int64_t epilogue_cost = 0;

@@ -8,7 +8,6 @@
 #include "base/environment.h"
 #include "base/text.h"
 #include "codegen/contractions/staging.h"
-#include "codegen/joined_steps.h"
 #include "codegen/kernel.h"
 
 namespace reprise {
@@ -20,26 +19,26 @@ struct Ranker {
   const PrivateValues& privates;
   int multiprocessors;
   const KernelLimits& limits;
-  const ValueSet& fixed;
 
   TileSetting setting(const Stage& stage) const {
-    const auto is_fixed = [&](const Value* input) { return fixed.contains(input); };
-    return {multiprocessors, limits,
-            std::ranges::all_of(inputs_behind(stage.contraction->operands[1], stage), is_fixed),
-            rhs_layout(stage, privates) == RhsLayout::kTapsLast, stage.cost};
+    return {multiprocessors, limits, rhs_layout(stage, privates) == RhsLayout::kTapsLast,
+            stage.cost};
   }
 
   // The estimate is rough, so it picks only among tiles that differ in their warps alone.
   std::vector<Tilings> for_contraction(const Stage& stage) const {
     const Contraction contraction = contraction_of(*stage.contraction);
+    int groups = 0;
     std::vector<Tilings> tilings;
     std::set<std::tuple<int64_t, int64_t, int64_t, int64_t>> seen;
     for (const RankedTiles& ranked : rank_tiles(contraction, setting(stage))) {
       const TileSizes sizes(contraction, ranked.tiles);
       if (!seen.emplace(sizes.rows, sizes.grid[2], ranked.tiles.split,
-                        kMostVariants > 8 ? ranked.tiles.warps_k * 1000 + sizes.threads : 0)
+                        ranked.tiles.by_groups +
+                            (kMostVariants > 8 ? ranked.tiles.warps_k * 1000 + sizes.threads : 0))
                .second)
         continue;
+      if (kMostVariants > 8 && ranked.tiles.by_groups && ++groups > 7) continue;
       tilings.push_back({{.tiles = ranked.tiles}});
       if (tilings.size() == kMostVariants) break;
     }
@@ -106,9 +105,8 @@ std::string describe(const Contraction& c) {
 }  // namespace
 
 std::vector<Tilings> rank_tilings(const std::vector<Stage>& stages, const PrivateValues& privates,
-                                  int multiprocessors, const KernelLimits& limits,
-                                  const ValueSet& fixed) {
-  const Ranker ranker{privates, multiprocessors, limits, fixed};
+                                  int multiprocessors, const KernelLimits& limits) {
+  const Ranker ranker{privates, multiprocessors, limits};
   return stages.size() == 1 ? ranker.for_contraction(stages[0]) : ranker.for_attention(stages);
 }
 

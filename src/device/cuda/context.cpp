@@ -56,6 +56,7 @@ Card query_card(int ordinal) {
   card.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   card.limits.quick_barriers = true;
   card.limits.tensor_cores = card.compute_capability >= 80;
+  card.limits.warp_groups = card.compute_capability == 90;
   card.limits.shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
   if (attribute(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH) != 0) {
     card.limits.cluster_blocks = kPortableClusterBlocks;

@@ -43,6 +43,7 @@ class CudaDevice final : public Device {
     if (acts_old || card.compute_capability < kDependentLaunchCapability) {
       state_.options.dependent_launch = false;
       limits_.cluster_blocks = 1;
+      limits_.warp_groups = false;
     }
     state_.never_cancelled = context().allocate_flag();
   }

@@ -68,12 +68,14 @@ struct DestroyProgram {
 
 std::vector<std::string> options_for(int compute_capability) {
   // --minimal leaves out textures and the device runtime. NVRTC's own cache would repeat ours.
-  return {strf("--gpu-architecture=sm_{}", compute_capability),
-          "--std=c++17",
-          "--fmad=false",
-          "--minimal",
-          "--no-cache",
-          "--disable-warnings"};
+  // Only sm_90a has the instructions of warp groups.
+  return {
+      strf("--gpu-architecture=sm_{}{}", compute_capability, compute_capability == 90 ? "a" : ""),
+      "--std=c++17",
+      "--fmad=false",
+      "--minimal",
+      "--no-cache",
+      "--disable-warnings"};
 }
 
 std::string log_of(nvrtcProgram program) {
