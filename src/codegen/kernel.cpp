@@ -231,6 +231,8 @@ bool is_contraction(const Kernel& kernel) {
   return kernel.name.starts_with("contraction_") || kernel.name.starts_with("attention_");
 }
 
+bool reduces_columns(const Kernel& kernel) { return kernel.name.starts_with("columns_"); }
+
 Kernel generate_copies(const std::vector<int64_t>& sizes) {
   Kernel kernel{.blocks = 0, .threads = kMapThreads};
   std::string body;

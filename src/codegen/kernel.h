@@ -21,8 +21,9 @@ Kernel generate_kernel(const std::vector<Stage>& stages, const PrivateValues& pr
 Kernel generate_contraction(const std::vector<Stage>& stages, const PrivateValues& privates,
                             int multiprocessors, const std::vector<Tiling>& tilings,
                             const ValueSet& fixed);
-// Whether that function made it.
+// By the kind of its last stage.
 bool is_contraction(const Kernel& kernel);
+bool reduces_columns(const Kernel& kernel);
 // Each stage's inputs and then outputs, but for those that stay in shared memory.
 ValueList kernel_arguments(const std::vector<Stage>& stages);
 

@@ -9,41 +9,54 @@ namespace {
 
 // What the driver keeps of each block's shared memory, and a little more.
 constexpr int kReservedBytes = 2 << 10;
+constexpr int kHeavyThreads = 256;
 
-struct Contracting {
-  int count = 0;
-  int longest_chain = 0;
-};
+bool calls_libraries(const Sequence& sequence) {
+  return std::ranges::any_of(sequence, [](const Thunk& thunk) {
+    const auto* loop = std::get_if<WhileThunk>(&thunk.work);
+    return std::holds_alternative<MatmulThunk>(thunk.work) ||
+           std::holds_alternative<ConvolutionThunk>(thunk.work) ||
+           (loop != nullptr && calls_libraries(loop->body));
+  });
+}
 
-Contracting measure(const Plan& plan, const Sequence& sequence) {
-  Contracting total;
+}  // namespace
+
+Claims::Claims(const Plan& plan, const Target& target)
+    : target_(target), calls_libraries_(calls_libraries(plan.thunks)) {
+  const Load load = measure(plan, plan.thunks);
+  is_chain_ = 2 * load.kernels < 3 * load.longest_chain;
+}
+
+void Claims::apply(Kernel& kernel) const {
+  const KernelLimits limits = target_.kernel_limits();
+  if (limits.tensor_cores && is_chain_ && is_heavy(kernel) &&
+      kernel.blocks <= target_.multiprocessors()) {
+    kernel.shared_bytes = std::max(kernel.shared_bytes, limits.shared_bytes / 2 + kReservedBytes);
+  }
+}
+
+bool Claims::is_heavy(const Kernel& kernel) const {
+  return is_contraction(kernel) ||
+         (!calls_libraries_ && reduces_columns(kernel) && kernel.threads >= kHeavyThreads);
+}
+
+Claims::Load Claims::measure(const Plan& plan, const Sequence& sequence) const {
+  Load total;
   std::vector<int> chains;
   for (const Thunk& thunk : sequence) {
-    Contracting own;
+    Load own;
     if (const auto* call = std::get_if<KernelThunk>(&thunk.work)) {
-      own.count = own.longest_chain = is_contraction(plan.kernels[call->kernel]) ? 1 : 0;
+      own.kernels = own.longest_chain = is_heavy(plan.kernels[call->kernel]) ? 1 : 0;
     } else if (const auto* loop = std::get_if<WhileThunk>(&thunk.work)) {
       own = measure(plan, loop->body);
     }
     int before = 0;
     for (const int earlier : thunk.after) before = std::max(before, chains[earlier]);
     chains.push_back(before + own.longest_chain);
-    total = {total.count + own.count, std::max(total.longest_chain, chains.back())};
+    total = {total.kernels + own.kernels, std::max(total.longest_chain, chains.back())};
   }
   return total;
-}
-
-}  // namespace
-
-bool is_chain_of_contractions(const Plan& plan) {
-  const Contracting contracting = measure(plan, plan.thunks);
-  return 2 * contracting.count < 3 * contracting.longest_chain;
-}
-
-void claim_multiprocessors(Kernel& kernel, const Target& target) {
-  if (!is_contraction(kernel) || kernel.blocks > target.multiprocessors()) return;
-  kernel.shared_bytes =
-      std::max(kernel.shared_bytes, target.kernel_limits().shared_bytes / 2 + kReservedBytes);
 }
 
 }  // namespace reprise

@@ -3,15 +3,32 @@
 #include "plan/plan.h"
 #include "plan/target.h"
 
-// A kernel that starts early gets whichever multiprocessors are idle then, several blocks each, and
-// so takes several times as long. A block that claims over half of the shared memory has one to
-// itself.
 namespace reprise {
 
-// Whether they mostly run one after another. Contractions on parallel branches do better to share.
-bool is_chain_of_contractions(const Plan& plan);
+// A kernel that starts early gets whichever multiprocessors are idle then, several blocks each, and
+// so takes several times as long. A block that claims over half of the shared memory has one to
+// itself. That pays in a chain of contractions or of products with vectors, but not where branches
+// would share the card.
+class Claims {
+ public:
+  Claims(const Plan& plan, const Target& target);
 
-// Changes only a contraction that has no more blocks than there are multiprocessors.
-void claim_multiprocessors(Kernel& kernel, const Target& target);
+  // For one of the plan's kernels, or a variant of one.
+  void apply(Kernel& kernel) const;
+
+ private:
+  struct Load {
+    int kernels = 0;
+    int longest_chain = 0;
+  };
+
+  bool is_heavy(const Kernel& kernel) const;
+  Load measure(const Plan& plan, const Sequence& sequence) const;
+
+  const Target& target_;
+  // Beside a library's calls, sums of columns are gradients' and run on branches of their own.
+  bool calls_libraries_;
+  bool is_chain_;
+};
 
 }  // namespace reprise

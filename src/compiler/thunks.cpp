@@ -63,11 +63,10 @@ class PlanEmitter {
       results.push_back({Space::kResult, i, 0, plan_.results[i].bytes()});
     }
     plan_.thunks = emit_region(entry, 0, results);
-    if (!getenv("NOCLAIM") && (getenv("CLAIM") || is_chain_of_contractions(plan_))) {
-      for (Kernel& kernel : plan_.kernels) claim_multiprocessors(kernel, target_);
-      for (KernelProblem& problem : variants_) {
-        for (Kernel& kernel : problem.variants) claim_multiprocessors(kernel, target_);
-      }
+    const Claims claims(plan_, target_);
+    for (Kernel& kernel : plan_.kernels) claims.apply(kernel);
+    for (KernelProblem& problem : variants_) {
+      for (Kernel& kernel : problem.variants) claims.apply(kernel);
     }
     const std::vector<int> best = target_.choose_variants(plan_.prelude, variants_);
     bool stands = true;

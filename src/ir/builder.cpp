@@ -139,6 +139,10 @@ Value* Builder::convert(Value* value, DType dtype) {
   return add_one(OpKind::kConvert, {value}, {dtype, value->type.dims});
 }
 
+Value* Builder::held(Value* value) {
+  return add_one(OpKind::kConvert, {value}, value->type, {{"held", int64_t{1}}});
+}
+
 Value* Builder::reshape(Value* value, const Dims& dims) {
   if (value->type.dims == dims) return value;
   return add_one(OpKind::kReshape, {value}, {value->type.dtype, dims});

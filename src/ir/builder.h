@@ -42,6 +42,8 @@ class Builder {
   Value* map(OpKind kind, const Values& operands);
   Value* compare(const char* direction, Value* a, Value* b, bool total_order = false);
   Value* convert(Value* value, DType dtype);
+  // The same elements, which fusion stores instead of computing them where they are used.
+  Value* held(Value* value);
 
   Value* reshape(Value* value, const Dims& dims);
   Value* transpose(Value* value, const Dims& permutation);

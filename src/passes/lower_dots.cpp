@@ -76,18 +76,17 @@ Value* spread(Builder& builder, Value* value, const Dims& dims, Dims axes, bool 
   if (may_store && contains(axes, std::ssize(dims) - 1) && axes.back() != std::ssize(dims) - 1) {
     Dims order = iota_dims(std::ssize(axes));
     std::ranges::sort(order, {}, [&](int64_t axis) { return axes[axis]; });
-    value = builder.transpose(value, order);
-    value = builder.add_one(OpKind::kConvert, {value}, value->type, {{"held", int64_t{1}}});
+    value = builder.held(builder.transpose(value, order));
     axes = pick(axes, order);
   }
   return builder.broadcast(value, dims, axes);
 }
 
-Value* as_matmul(Builder& builder, const Op& dot, const Side& lhs, const Side& rhs,
-                 Target& target) {
+// Nothing if the library should not, or cannot, compute it.
+std::optional<MatmulProblem> find_matmul(const Op& dot, const Side& lhs, const Side& rhs, Target& target) {
   const TensorType& result = dot.result()->type;
   const DType given = lhs.value->type.dtype;
-  if (!is_float(given) || !is_float(result.dtype) || rhs.value->type.dtype != given) return nullptr;
+  if (!is_float(given) || !is_float(result.dtype) || rhs.value->type.dtype != given) return std::nullopt;
   const bool narrow = is_narrow_float(given) && result.dtype != DType::kF64;
   const DType input = narrow ? given : std::max(given, result.dtype);
   const MatmulProblem problem{
@@ -103,14 +102,18 @@ Value* as_matmul(Builder& builder, const Op& dot, const Side& lhs, const Side& r
   // A product with a vector reads each element of the matrix once, just as a reduction does.
   if (problem.m == 1 || problem.n == 1 || problem.k <= kMaxFusedDepth ||
       problem.m * problem.n <= kMaxFusedProducts / problem.k || !target.accepts(problem)) {
-    return nullptr;
+    return std::nullopt;
   }
+  return problem;
+}
+
+Value* as_matmul(Builder& builder, const Op& dot, const Side& lhs, const Side& rhs, const MatmulProblem& problem) {
   const auto laid_out = [&](const Side& side) {
     const Dims order = stores_contracted_last(side) ? side.contracted_last() : side.free_last();
-    return builder.convert(builder.transpose(side.value, order), input);
+    return builder.convert(builder.transpose(side.value, order), problem.input);
   };
   return builder.add_one(OpKind::kMatmul, {laid_out(lhs), laid_out(rhs)},
-                         {problem.output, result.dims}, to_attributes(problem));
+                         {problem.output, dot.result()->type.dims}, to_attributes(problem));
 }
 
 // The products are laid out as the larger operand is, behind the free axes of the smaller one.
@@ -201,9 +204,10 @@ void lower_dots(Region& body, Target& target) {
     Side lhs = side_of(op, 0);
     Side rhs = side_of(op, 1);
     contract_in_stored_order(lhs, rhs);
-    Value* result = as_matmul(builder, op, lhs, rhs, target);
-    const bool thin = result != nullptr && is_thin(lhs, rhs);
-    if (result == nullptr || thin) result = as_reduction(builder, op, lhs, rhs, thin);
+    const std::optional<MatmulProblem> problem = find_matmul(op, lhs, rhs, target);
+    const bool thin = problem && is_thin(lhs, rhs);
+    Value* result = problem && !thin ? as_matmul(builder, op, lhs, rhs, *problem)
+                                     : as_reduction(builder, op, lhs, rhs, thin);
     return Values{builder.convert(result, op.result()->type.dtype)};
   });
 }

@@ -5,6 +5,11 @@
 // Programs of ragged sizes on small whole numbers, whose results are exact in any order of sums.
 namespace reprise {
 
+inline constexpr uint64_t kHostSweepSeeds = 16;
+
+// The same small problem gets larger tiles on a card of fewer multiprocessors.
+inline int random_card_size(uint64_t seed) { return Dice(seed).one_of({1, 2, 4, 12, 40, 132}); }
+
 // Each has one contraction, with random layouts, producers and consumers.
 TestProgram random_matmul(uint64_t seed);
 TestProgram random_window(uint64_t seed);

@@ -14,20 +14,18 @@ namespace reprise {
 namespace {
 
 constexpr uint64_t kGpuSeeds = 48;
-constexpr uint64_t kHostSeeds = 12;
 // Each test takes the seeds with one remainder, so that they can run side by side.
 constexpr uint64_t kShares = 4;
 
 class ContractionSweep : public DeviceTest {
  protected:
   void sweep(TestProgram (*write)(uint64_t), const char* kind, uint64_t share) {
-    for (const uint64_t seed : chosen_seeds(on_host() ? kHostSeeds : kGpuSeeds)) {
+    for (const uint64_t seed : chosen_seeds(on_host() ? kHostSweepSeeds : kGpuSeeds)) {
       if (seed % kShares != share) continue;
       SCOPED_TRACE(strf("REPRISE_SEED_FIRST={} REPRISE_SEED_COUNT=1", seed));
       const TestProgram program = write(seed);
       save_program(program, seed);
-      // The same small problem gets larger tiles on a smaller card.
-      check(program, kind, Dice(seed).one_of({1, 2, 4, 12, 40, 132}));
+      check(program, kind, random_card_size(seed));
     }
   }
 

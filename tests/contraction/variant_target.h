@@ -8,14 +8,14 @@ namespace reprise {
 class VariantTarget : public Target {
  public:
   VariantTarget(Device& device, int multiprocessors)
-      : device_(device), multiprocessors_(multiprocessors) {}
+      : size(multiprocessors), device_(device) {}
 
-  int multiprocessors() const override { return multiprocessors_; }
+  int multiprocessors() const override { return size; }
   // The host runs any kernel.
   KernelLimits kernel_limits() const override {
     if (device_.kind() != "host") return device_.kernel_limits();
     return {
-        .shared_bytes = 227 << 10, .cluster_blocks = 8, .tensor_cores = true, .warp_groups = true};
+        .shared_bytes = 227 << 10, .cluster_blocks = 8, .tensor_cores = true, .warp_groups = warp_groups};
   }
   bool accepts(const LibraryProblem& problem) override { return device_.accepts(problem); }
   std::vector<std::optional<LibraryChoice>> choose_algorithms(
@@ -26,14 +26,21 @@ class VariantTarget : public Target {
   std::vector<int> choose_variants(const std::string& /*prelude*/,
                                    const std::vector<KernelProblem>& asked) override {
     problems = asked;
-    return std::vector<int>(asked.size());
+    std::vector<int> choices;
+    choices.reserve(asked.size());
+    for (const KernelProblem& problem : asked) {
+      choices.push_back(rivals_win && problem.rival ? kRivalIsFaster : 0);
+    }
+    return choices;
   }
 
+  int size;
+  bool rivals_win = false;
+  bool warp_groups = true;
   std::vector<KernelProblem> problems;
 
  private:
   Device& device_;
-  int multiprocessors_;
 };
 
 }  // namespace reprise

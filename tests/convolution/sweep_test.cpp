@@ -70,7 +70,9 @@ class Convolutions : public DeviceTest {
       save_program(sample.program, seed);
       std::string report;
       try {
-        report = check(sample);
+        report = check(sample, Contractions::kLibrary);
+        // A GPU would generate most of these small ones.
+        if (!on_host()) report += check(sample, Contractions::kAuto);
       } catch (const std::exception& error) {
         report = strf("{}\n", error.what());
       }
@@ -84,12 +86,14 @@ class Convolutions : public DeviceTest {
   }
 
  private:
-  std::string check(const ConvolutionCase& sample) {
+  std::string check(const ConvolutionCase& sample, Contractions contractions) {
     const Module module = parse_stablehlo(sample.program.text, "convolution.mlir");
-    Executable executable(device(), compile_for(device(), module));
+    Executable executable(device(), compile_for(device(), module, {.contractions = contractions}));
     const Sequence& thunks = executable.plan().thunks;
-    convolutions_ += sample.convolutions;
-    library_calls_ += count_thunks<ConvolutionThunk>(thunks) + count_thunks<MatmulThunk>(thunks);
+    if (contractions == Contractions::kLibrary) {
+      convolutions_ += sample.convolutions;
+      library_calls_ += count_thunks<ConvolutionThunk>(thunks) + count_thunks<MatmulThunk>(thunks);
+    }
 
     const std::vector<Array> actual = executable.run(sample.program.arguments);
     const std::vector<Array> expected = interpret(module, sample.program.arguments);

@@ -146,7 +146,9 @@ TEST(NvrtcSamples, UseEveryKindOfStageAndEveryFunctionOfThePrelude) {
     EXPECT_NE(unit.source().find(std::string("RP_KERNEL(") + kind), std::string::npos) << kind;
   }
   // The definitions and the calls within the prelude's part for CUDA.
-  const std::string cuda = unit.prelude().substr(unit.prelude().find("#else"));
+  // Those for contractions have a test of their own.
+  const std::string common = unit.prelude().substr(0, unit.prelude().find("RpWords"));
+  const std::string cuda = common.substr(common.find("#else"));
   const std::regex function(R"(\brp_\w+(?=\())");
   std::map<std::string, int> mentions;
   for (std::sregex_iterator it(cuda.begin(), cuda.end(), function), end; it != end; ++it) {

@@ -24,12 +24,14 @@ class Variants : public TunerTest {
  protected:
   // Each variant is faster than the one before.
   int choose(const std::vector<Kernel>& variants) {
-    PlantedDevice device(*real, {});
+    PlantedDevice device(*real, {{.name = "library", .time_us = rival_us}});
     KernelProblem problem{.name = "sum",
                           .inputs = {{DType::kF32, {64}}, {DType::kBool, {64}}},
                           .outputs = {{DType::kF32, {3}}, {DType::kI32, {}}},
                           .variants = variants,
-                          .plain = sum_kernel(kUpwards, ";")};
+                          .plain = sum_kernel(kUpwards, ";"),
+                          .rival_kernels = rival_kernels};
+    if (rival_us > 0) problem.rival = kSmallMatmul;
     for (int i = 0; i < std::ssize(variants); ++i) {
       problem.variant_names.push_back(strf("v{}", i));
       device.kernel_us[variants[i].name] = 100 - 10 * i;
@@ -44,6 +46,8 @@ class Variants : public TunerTest {
   std::vector<Kernel> honest = {sum_kernel(kUpwards), sum_kernel("int i = 63; i >= 0; --i")};
   ProblemResult result;
   int launches = 0;
+  double rival_us = 0;
+  int rival_kernels = 0;
 };
 
 TEST_P(Variants, AnotherOrderPassesAndFaultsDoNot) {
@@ -70,6 +74,19 @@ TEST_P(Variants, AreCachedButNotForDeterministicRuns) {
   options.deny = {"v0"};
   EXPECT_EQ(choose(honest), 1);
   EXPECT_EQ(launches, 0);
+}
+
+// The better variant takes 90 us.
+TEST_P(Variants, LoseOnlyToARivalThatIsFasterWithItsKernels) {
+  rival_us = 89.5;
+  EXPECT_EQ(choose(honest), kRivalIsFaster);
+  rival_kernels = 1;
+  EXPECT_EQ(choose(honest), 1);
+}
+
+TEST_P(Variants, LoseToAnyRivalIfNonePasses) {
+  rival_us = 1000;
+  EXPECT_EQ(choose({sum_kernel(kUpwards, "++*n;")}), kRivalIsFaster);
 }
 
 REPRISE_TUNER_TESTS(Variants);

@@ -21,12 +21,8 @@ BlockTile::BlockTile(StageWriter& writer)
   quarter = thread[4];
 }
 
-Index BlockTile::row(const Index& own_row) const {
-  return writer.place(first_row + own_row, contraction.m).position;
-}
-
 Cell BlockTile::lhs_cell(const Index& own_row, const Index& own_term) const {
-  return {batch, row(own_row), rhs_cell(0, own_term).term};
+  return {batch, first_row + own_row, rhs_cell(0, own_term).term};
 }
 
 Cell BlockTile::rhs_cell(const Index& own_column, const Index& own_term) const {

@@ -10,9 +10,7 @@ struct BlockTile {
   // Begins the writer's function.
   explicit BlockTile(StageWriter& writer);
 
-  // A row of the tile, or the last of the product. So a tile reads only rows of its own.
-  Index row(const Index& own_row) const;
-  // `own_term` counts within the block's part of the sum.
+  // Both count within the tile, and within the block's part of the sum.
   Cell lhs_cell(const Index& own_row, const Index& own_term) const;
   Cell rhs_cell(const Index& own_column, const Index& own_term) const;
 

@@ -11,40 +11,41 @@ namespace {
 
 constexpr int64_t kMostFragments = 16;
 constexpr int64_t kMostRingRegisters = 96;
+constexpr int64_t kSectorBytes = 32;
 constexpr int64_t kMostWarps = 8;
 constexpr int64_t kMostSplit = 8;
 
-// Fitted to an H100.
+// A linear fit to 870 tilings of small networks' layers on an H100, to within about 11%.
 double estimate_microseconds(const Contraction& contraction, const Tiles& tiles,
                              const TileSizes& sizes, const TileSetting& setting) {
   const auto real = [](int64_t number) { return static_cast<double>(number); };
   const int64_t warps = sizes.threads / kWarp;
   const int64_t blocks = product(sizes.grid);
-  // Clusters leave some multiprocessors idle.
+  // Large clusters leave some multiprocessors idle.
   const int64_t usable =
       setting.multiprocessors - (tiles.split > 2 ? setting.multiprocessors / 11 : 0);
-  const double waves = real(ceil_div(blocks, usable));
-  const double chunk_bytes = real(4 * kRunBytes * sizes.block_chunks);
-  const double lhs_bytes = real(sizes.rows) * chunk_bytes;
-  const double rhs_bytes = real(sizes.columns) * chunk_bytes;
-  const double fragments = real(sizes.steps * tiles.fragments_m * tiles.fragments_n);
+  const double row_kib = real(4 * kRunBytes * sizes.block_chunks) / 1024;
+  const double lhs_kib = real(sizes.rows) * row_kib;
+  const double rhs_kib = real(sizes.columns) * row_kib;
+  const bool cuts_sectors = sizes.columns * storage_bytes(contraction.dtype) % kSectorBytes != 0;
   const bool is_scattered =
       setting.rhs_has_taps_last && tiles.split > 1 && sizes.block_chunks % contraction.taps() != 0;
 
-  double cycles = lhs_bytes * (1.0 / 48 + real(tiles.warps_n) / 96);
-  cycles += rhs_bytes * (is_scattered ? 0.5 : 1.0 / 32);
-  if (tiles.fragments_n * tiles.warps_n % 2) cycles *= 1.3;
-  if (tiles.by_groups)
-    cycles *= 0.7;
-  else
-    cycles += fragments * 16 * real(ceil_div(warps, 4));
-  if (!tiles.by_groups) cycles += real(warps * sizes.steps * tiles.fragments_n) * 2;
-  cycles += real(sizes.sources * sizes.owned_rows * sizes.columns) / (tiles.split > 1 ? 6 : 16);
-  cycles += real(sizes.owned_rows * sizes.columns * (setting.epilogue_cost + 4)) /
-            real(std::min<int64_t>(sizes.threads / 2, 96));
-  const double latency =
-      350 * real(ceil_div(sizes.steps, sizes.ring)) + (tiles.split > 1 ? 1400 : 0);
-  return 1.2 + (cycles * waves + latency * (waves + 1) / 2) / 1700;
+  const double staging = rhs_kib * (is_scattered ? 0.3 : cuts_sectors ? 0.019 : 0.0034);
+  const double products =
+      tiles.by_groups ? 0.17 + 0.0063 * lhs_kib
+                      : lhs_kib * 0.0044 * real(tiles.warps_n) +
+                            real(sizes.steps * tiles.fragments_m) *
+                                (0.038 + 0.0024 * real(tiles.fragments_n * ceil_div(warps, 4))) +
+                            7e-4 * real(warps * sizes.steps * tiles.fragments_n);
+  const double owned = real(sizes.owned_rows * sizes.columns);
+  const double meeting =
+      tiles.split == 1 ? 5.3e-5 * real(sizes.sources) * owned
+                       : 2.6e-4 * real(sizes.sources) * owned + (tiles.split > 4 ? 0.98 : 0.57);
+  const double epilogue = owned * real(setting.epilogue_cost + 4) * (2.8e-6 + 8e-6 / real(warps));
+  const double block = 0.02 + 0.008 * real(warps) + staging + products + meeting + epilogue;
+  const double traffic = 0.0088 * (lhs_kib + rhs_kib) * real(blocks) / setting.multiprocessors;
+  return 1 + traffic + real(ceil_div(blocks, usable)) * block;
 }
 
 // Without warps, fragments or blocks that would have nothing to do.

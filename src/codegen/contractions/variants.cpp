@@ -5,7 +5,6 @@
 #include <set>
 #include <tuple>
 
-#include "base/environment.h"
 #include "base/text.h"
 #include "codegen/contractions/staging.h"
 #include "codegen/kernel.h"
@@ -13,7 +12,13 @@
 namespace reprise {
 namespace {
 
-const size_t kMostVariants = std::stoi(environment_variable("VARIANTS").value_or("4"));
+constexpr size_t kMostVariants = 5;
+constexpr size_t kMostAttentionVariants = 3;
+// Of a row stage, for one instruction on one element.
+constexpr double kElementMicroseconds = 6e-6;
+constexpr double kJoiningGainMicroseconds = 3;
+// Of one multiprocessor, written and read again.
+constexpr double kBytesPerMicrosecond = 10e3;
 
 struct Ranker {
   const PrivateValues& privates;
@@ -25,24 +30,24 @@ struct Ranker {
             stage.cost};
   }
 
-  // The estimate is rough, so it picks only among tiles that differ in their warps alone.
+  // The estimate is rough, so it picks only among tilings that differ in their warps alone.
   std::vector<Tilings> for_contraction(const Stage& stage) const {
     const Contraction contraction = contraction_of(*stage.contraction);
-    int groups = 0;
     std::vector<Tilings> tilings;
     std::set<std::tuple<int64_t, int64_t, int64_t, int64_t>> seen;
-    for (const RankedTiles& ranked : rank_tiles(contraction, setting(stage))) {
-      const TileSizes sizes(contraction, ranked.tiles);
-      if (!seen.emplace(sizes.rows, sizes.grid[2], ranked.tiles.split,
-                        ranked.tiles.by_groups +
-                            (kMostVariants > 8 ? ranked.tiles.warps_k * 1000 + sizes.threads : 0))
+    for (const auto& [tiles, microseconds] : rank_tiles(contraction, setting(stage))) {
+      const TileSizes sizes(contraction, tiles);
+      if (!seen.emplace(sizes.rows, sizes.grid[2], tiles.split, tiles.by_groups ? sizes.threads : 0)
                .second)
         continue;
-      if (kMostVariants > 8 && ranked.tiles.by_groups && ++groups > 7) continue;
-      tilings.push_back({{.tiles = ranked.tiles}});
+      tilings.push_back({{.tiles = tiles}});
       if (tilings.size() == kMostVariants) break;
     }
     return tilings;
+  }
+
+  double quickest(const Stage& stage) const {
+    return rank_tiles(contraction_of(*stage.contraction), setting(stage)).at(0).microseconds;
   }
 
   // By the threads and the rows of a block.
@@ -69,6 +74,13 @@ struct Ranker {
     }
     const auto buffers = std::ssize(stages[0].outputs) + std::ssize(stages[1].outputs) + 3;
     const Blocks seconds = best_wide_tiles(stages[2]);
+    // Tiles of whole rows may be too few to fill the card. Three kernels would also store the rows
+    // twice, and each of the two estimates of a joined one counts a launch.
+    const double apart = quickest(stages[0]) + quickest(stages[2]) + kJoiningGainMicroseconds +
+                         static_cast<double>(stages[1].elements * stages[1].cost) *
+                             kElementMicroseconds / multiprocessors +
+                         static_cast<double>(stages[1].shape.outer * passed_row_bytes) /
+                             kBytesPerMicrosecond / multiprocessors;
     std::multimap<double, Tilings> ranked;
     for (const auto& [block, first] : best_wide_tiles(stages[0])) {
       const auto [threads, rows] = block;
@@ -80,17 +92,20 @@ struct Ranker {
       const int64_t bytes = sizes.shared_bytes + TileSizes(mix, second->second.tiles).shared_bytes +
                             rows * passed_row_bytes + kSharedLineBytes * buffers;
       if (bytes > limits.shared_bytes) continue;
-      const int64_t row_work = ceil_div(product(sizes.grid), multiprocessors) * rows * scores.n *
-                               stages[1].cost / std::min<int64_t>(threads / 2, 96);
-      ranked.emplace(
-          first.microseconds + second->second.microseconds + static_cast<double>(row_work) / 1700,
-          Tilings{{.tiles = first.tiles},
-                  {.threads = threads, .tile_rows = rows, .group_rows = scores.m},
-                  {.tiles = second->second.tiles}});
+      const int64_t row_work =
+          ceil_div(product(sizes.grid), multiprocessors) * rows * scores.n * stages[1].cost;
+      const double joined =
+          first.microseconds + second->second.microseconds +
+          static_cast<double>(row_work) * kElementMicroseconds * (threads < 256 ? 1.5 : 1);
+      if (joined > apart) continue;
+      ranked.emplace(joined,
+                     Tilings{{.tiles = first.tiles},
+                             {.threads = threads, .tile_rows = rows, .group_rows = scores.m},
+                             {.tiles = second->second.tiles}});
     }
     std::vector<Tilings> tilings;
     for (auto& [microseconds, one] : ranked) {
-      if (tilings.size() < kMostVariants) tilings.push_back(std::move(one));
+      if (tilings.size() < kMostAttentionVariants) tilings.push_back(std::move(one));
     }
     return tilings;
   }

@@ -52,7 +52,10 @@ class WarpProducts {
     // Or the loads of later steps would join these.
     code_.forgetting([&] {
       for (int64_t i = 0; i < std::ssize(runs); ++i) {
-        const Cells cells = along_terms(tile_.lhs_cell(tile_.thread_row + 8 * i, term), dtype_);
+        Cell first = tile_.lhs_cell(tile_.thread_row + 8 * i, term);
+        // Rows past the end repeat the last, since in attention a block has no others' rows.
+        first.row_or_column = tile_.writer.place(first.row_or_column, tile_.contraction.m).position;
+        const Cells cells = along_terms(first, dtype_);
         const auto from = lhs_.address(cells);
         code_.assign(runs[i], from ? strf("rp_load_words({}, {})", from->pointer, from->valid)
                                    : packed_words(dtype_, lhs_.values(cells)));

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <set>
+#include <span>
 #include <utility>
 
 #include "codegen/loops/loop_program.h"
@@ -19,10 +20,8 @@ constexpr size_t kBeforeLoop = 0;
 constexpr size_t kInTurn = 1;
 
 void add_writes(const Task& task, std::set<int>& written) {
-  written.insert(task.writes.begin(), task.writes.end());
-  for (const Tasks& body : task.bodies) {
-    for (const Task& nested : body) add_writes(nested, written);
-  }
+  const std::span<const Task> tasks(&task, 1);
+  for_each_task(tasks, [&](const Task& one) { written.insert(one.writes.begin(), one.writes.end()); });
 }
 
 class FetchPlacer {

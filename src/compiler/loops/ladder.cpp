@@ -278,8 +278,10 @@ class Ladder {
     const std::vector<CarryAxis> seeds = large_carries(function, blocks);
     if (seeds.empty()) return;
     try_seeds(seeds);
+    const std::set<int64_t> choices = turns_per_exchange(function.loop());
+    if (choices.empty()) return;
     const LoopFunction rolled = function.clone();
-    for (const int64_t turns : turns_per_exchange(rolled.loop())) {
+    for (const int64_t turns : choices) {
       function = rolled.clone();
       unroll(function, turns);
       try_seeds(seeds);

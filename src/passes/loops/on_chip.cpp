@@ -16,10 +16,6 @@ constexpr int64_t kMostUnrolledTurns = 32;
 constexpr int64_t kMostUnrolledOps = 800;
 constexpr int64_t kMostCopiedBytes = 32 << 10;
 
-Value* held(Builder& builder, Value* value) {
-  return builder.add_one(OpKind::kConvert, {value}, value->type, {{"held", int64_t{1}}});
-}
-
 // The products are laid out as [batch, rows, contracted, columns].
 std::optional<Values> multiply_by_weights(Builder& builder, const Op& dot, size_t weights) {
   const auto axes = [&](size_t side, const char* role) {
@@ -185,7 +181,7 @@ void serialize_reductions(LoopFunction& function) {
 
 void copy_out_of_exchanges(LoopFunction& function) {
   const auto copy = [](Builder& builder, Value*& value) {
-    if (is_exchange(storage_of(value))) value = held(builder, value);
+    if (is_exchange(storage_of(value))) value = builder.held(value);
   };
   std::unordered_set<const Value*> reread;
   for_each_op(function.body, [&](const Op& op) {
@@ -202,7 +198,7 @@ void copy_out_of_exchanges(LoopFunction& function) {
   rewrite(function.body, [&](Builder& builder, Op& op) -> std::optional<Values> {
     if (reread.erase(op.result()) > 0) {
       return Values{
-          held(builder, builder.add_one(op.kind, op.operands, op.result()->type, op.attributes))};
+          builder.held(builder.add_one(op.kind, op.operands, op.result()->type, op.attributes))};
     }
     for (size_t i = 0; i < overwritten_operands(op); ++i) copy(builder, op.operands[i]);
     for (size_t i = 0; is_control_flow(op.kind) && i < op.regions.size(); ++i) {
@@ -224,7 +220,7 @@ void hold_invariants(LoopFunction& function, const HoldingLimits& limits) {
     if (bytes > std::min(room, is_sequence ? limits.sequence_bytes : limits.weight_bytes)) continue;
     room -= bytes;
     builder.set_location(value->op != nullptr ? value->op->location : function.loop().location);
-    copies[value] = held(builder, value);
+    copies[value] = builder.held(value);
   }
   const Values results = body.results;
   replace_uses(body, copies);
