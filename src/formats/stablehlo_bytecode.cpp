@@ -1,6 +1,7 @@
 #include "formats/stablehlo_bytecode.h"
 
 #include <algorithm>
+#include <span>
 #include <unordered_map>
 #include <utility>
 
@@ -11,7 +12,7 @@ namespace reprise {
 namespace bytecode {
 namespace {
 
-// Shardy's hints, and the casts around them, change nothing on one device.
+// Shardy's hints, and the casts around them, change no value.
 bool passes_operands_on(const Operation& op) {
   return (op.dialect == "builtin" && op.name == "unrealized_conversion_cast") ||
          (op.dialect == "sdy" && (op.name == "sharding_constraint" || op.name == "reshard" ||
@@ -52,20 +53,88 @@ class Translator {
 
   void write_module() {
     const Block* members = &container_.top;
+    std::string grid;
     if (members->operations.size() == 1) {
       const Operation& only = members->operations[0];
-      if (only.name == "module" && only.regions.size() == 1) members = only.regions.data();
+      if (only.name == "module" && only.regions.size() == 1) {
+        members = only.regions.data();
+        grid = grid_of(only);
+      }
+    }
+    if (!grid.empty()) {
+      entries_.keep_shardings();
+      out_.add_line({}, strf("module attributes {{{}}} {{", grid));
+      write_meshes(*members);
     }
     borrow_argument_names(*members);
     for (const Operation& op : members->operations) {
       if (!means_nothing(op)) write_function(op);
     }
+    if (!grid.empty()) out_.add_line({}, "}");
   }
 
   // Of the op that is being written.
   Location place() const { return place_; }
 
  private:
+  // Empty for one device.
+  std::string grid_of(const Operation& module) {
+    if (!module.dictionary) return "";
+    std::vector<std::string> counts;
+    for (const auto& [name, value] : entries_.dictionary(*module.dictionary)) {
+      if (name != "mhlo.num_partitions" && name != "mhlo.num_replicas") continue;
+      const int64_t count = entries_.integer(value);
+      if (count != 1) counts.push_back(strf("{} = {}", name, count));
+    }
+    return join(counts, ", ");
+  }
+
+  void write_meshes(const Block& members) {
+    for (const Operation& op : members.operations) {
+      if (op.dialect != "sdy" || op.name != "mesh") continue;
+      const Dictionary attributes = shardy_attributes(op, {"mesh", "sym_name"});
+      out_.add_line({}, strf("sdy.mesh @{} = {}",
+                             string_literal(entries_.string(required(attributes, "sym_name"))),
+                             entries_.attribute(required(attributes, "mesh"))));
+    }
+  }
+
+  // `names` are those of its properties, in alphabetical order.
+  Dictionary shardy_attributes(const Operation& op, std::initializer_list<std::string_view> names) {
+    if (!op.properties) return op.dictionary ? entries_.dictionary(*op.dictionary) : Dictionary{};
+    Dictionary attributes;
+    Cursor in(*op.properties);
+    for (const std::string_view name : names) attributes[name] = in.number();
+    return attributes;
+  }
+
+  void write_manual_computation(const Operation& op, Location place) {
+    const Block* body = op.regions.size() == 1 ? op.regions.data() : nullptr;
+    if (body == nullptr || body->operations.empty()) damaged("a shard_map has no body");
+    const auto restate = [&](const std::vector<uint64_t>& values, const auto& models) {
+      if (values.size() != models.size()) damaged("a shard_map's body does not fit it");
+      for (size_t i = 0; i < values.size(); ++i) {
+        restated_types_[values[i]] =
+            entries_.shaped_as(container_.value_types[values[i]], type_of(models[i]));
+      }
+    };
+    restate(body->arguments, op.operands);
+    out_.add_line(place,
+                  strf("{}{}\"sdy.manual_computation\"({}) ({{{}", names_of(op.results),
+                       op.results.empty() ? "" : " = ", names_of(op.operands), label(*body)));
+    for (const Operation& inner : std::span(body->operations).first(body->operations.size() - 1)) {
+      write_op(inner, /*in_function=*/false);
+    }
+    const std::vector<uint64_t>& returned = body->operations.back().operands;
+    restate(op.results, returned);
+    out_.add_line(place,
+                  strf("\"sdy.return\"({}) : ({}) -> ()", names_of(returned), types_of(returned)));
+    out_.add_line(place, strf("}}) {} : ({}) -> ({})",
+                              entries_.dictionary_text(shardy_attributes(
+                                  op, {"in_shardings", "manual_axes", "out_shardings"})),
+                              types_of(op.operands), types_of(op.results)));
+  }
+
   // With symbolic shapes JAX puts a main without names around the function, which takes the values
   // of the dimensions and then the same arguments.
   void borrow_argument_names(const Block& members) {
@@ -171,6 +240,9 @@ class Translator {
       for (size_t i = 0; i < op.results.size(); ++i) same_[op.results[i]] = origin(op.operands[i]);
       return;
     }
+    if (op.dialect == "sdy" && op.name == "manual_computation") {
+      return write_manual_computation(op, place);
+    }
     expect_vhlo(op);
     const Dictionary attributes = attributes_of(op, entries_);
     const std::string_view name = unversioned_name(op);
@@ -244,7 +316,11 @@ class Translator {
 
   std::string name_of(uint64_t value) const { return strf("%{}", origin(value)); }
   std::string type_of(uint64_t value) {
-    return entries_.type(container_.value_types[origin(value)]);
+    const auto restated = restated_types_.find(origin(value));
+    if (restated == restated_types_.end())
+      return entries_.type(container_.value_types[origin(value)]);
+    out_.spend(restated->second.size());
+    return restated->second;
   }
 
   std::string names_of(const std::vector<uint64_t>& values) const {
@@ -267,6 +343,8 @@ class Translator {
   // Values that stand for others, and integers that are known once the platform is.
   std::unordered_map<uint64_t, uint64_t> same_;
   std::unordered_map<uint64_t, int64_t> known_;
+  // Of the values that Shardy's ops define.
+  std::unordered_map<uint64_t, std::string> restated_types_;
   // The locations, which hold the names, of main's arguments.
   std::unordered_map<uint64_t, std::optional<uint64_t>> borrowed_;
   std::string function_;

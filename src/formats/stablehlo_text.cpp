@@ -9,6 +9,7 @@
 #include "formats/text/custom_calls.h"
 #include "formats/text/flat_attributes.h"
 #include "formats/text/resources.h"
+#include "formats/text/shardings.h"
 #include "ir/printer.h"
 #include "ir/verifier.h"
 
@@ -52,7 +53,10 @@ class ModuleReader {
       read_pretty_module();
     } else if (in_.accept("\"builtin.module\"")) {
       WrittenOp op(in_);
-      read_generic_holder(op, [&] { read_members(); });
+      read_generic_holder(op, [&] {
+        look_ahead_for_grid();
+        read_members();
+      });
     } else {
       do {
         read_member("a module or a function");
@@ -65,6 +69,7 @@ class ModuleReader {
     choose_entry();
     name_arguments();
     find_donations();
+    find_shardings();
     attach_called_computations(module_);
     return std::move(module_);
   }
@@ -81,9 +86,23 @@ class ModuleReader {
 
   void read_pretty_module() {
     if (in_.peek() == '@') in_.symbol();
-    if (in_.accept_word("attributes")) in_.skip_brackets();
+    if (in_.accept_word("attributes")) read_module_attributes(in_);
     read_members();
     in_.skip_location();
+  }
+
+  void read_module_attributes(Scanner& in) {
+    Dictionary attributes;
+    read_optional_dictionary(in, attributes);
+    module_.grid = source_.grid = read_grid(attributes);
+  }
+
+  // In the generic form a module's attributes follow its members.
+  void look_ahead_for_grid() {
+    if (source_.text.find("mhlo.num_", in_.offset()) == std::string_view::npos) return;
+    Scanner ahead = in_;
+    ahead.skip_brackets();
+    if (ahead.accept(")")) read_module_attributes(ahead);
   }
 
   // The generic form of an op that only holds a region: () <{...}> (region) {...} : () -> ()
@@ -117,13 +136,18 @@ class ModuleReader {
     } else if (in_.accept("\"func.func\"")) {
       read_generic_function(op);
     } else if (in_.accept_word("sdy.mesh")) {
-      in_.symbol();
+      const std::string_view name = in_.symbol();
       in_.expect("=");
+      source_.meshes[name] = in_.offset();
+      in_.accept("#sdy.mesh");
       in_.skip_brackets();
       read_optional_dictionary(in_, op.dictionary);
       in_.skip_location();
     } else if (in_.accept("\"sdy.mesh\"")) {
+      op.name = "sdy.mesh";
       read_generic_holder(op, [] {});
+      source_.meshes[required_attribute(op, "sym_name").string("a string")] =
+          required_attribute(op, "mesh").offset();
     } else {
       in_.fail_expected(what);
     }
@@ -134,7 +158,15 @@ class ModuleReader {
     if (!hidden) in_.accept_word("public");
     const std::string_view name = in_.symbol();
     std::vector<Argument> arguments = read_argument_list(in_);
-    const WrittenTypes results = in_.accept("->") ? read_result_types(in_) : WrittenTypes{};
+    const bool returns = in_.accept("->");
+    if (returns && in_.peek() == '(' && module_.grid.partitions > 1) {
+      Scanner ahead = in_;
+      ahead.list("(", ")", [&] {
+        read_type(ahead);
+        read_optional_dictionary(ahead, result_attributes_[std::string(name)].emplace_back());
+      });
+    }
+    const WrittenTypes results = returns ? read_result_types(in_) : WrittenTypes{};
     arguments_[std::string(name)] = arguments;
     if (in_.accept_word("attributes")) in_.skip_brackets();
     Region body = BodyReader(in_).read_region(std::move(arguments));
@@ -163,6 +195,12 @@ class ModuleReader {
       list.list("[", "]", [&] {
         if (next == arguments.size()) list.fail_expected("no more attributes than arguments");
         read_optional_dictionary(list, arguments[next++].attributes);
+      });
+    }
+    if (op.dictionary.contains("res_attrs") && module_.grid.partitions > 1) {
+      Scanner list = required_attribute(op, "res_attrs");
+      list.list("[", "]", [&] {
+        read_optional_dictionary(list, result_attributes_[std::string(name)].emplace_back());
       });
     }
     arguments_[std::string(name)] = std::move(arguments);
@@ -218,11 +256,35 @@ class ModuleReader {
     }
   }
 
+  void find_shardings() {
+    if (module_.grid.partitions == 1) return;
+    const auto find = [](std::vector<Dictionary> notes, size_t values) {
+      std::vector<std::optional<Sharding>> shardings(values);
+      for (size_t i = 0; i < notes.size(); ++i) {
+        const auto stated = notes[i].find("sdy.sharding");
+        if (stated == notes[i].end()) continue;
+        if (notes.size() != values)
+          stated->second.fail("shardings beside tuples are not supported");
+        shardings[i] = read_sharding(stated->second);
+      }
+      return shardings;
+    };
+    std::vector<Dictionary> notes;
+    for (const Argument& argument : arguments_[module_.entry_name]) {
+      notes.push_back(argument.attributes);
+    }
+    const Region& body = module_.entry().body;
+    module_.argument_shardings = find(notes, body.arguments.size());
+    module_.result_shardings = find(result_attributes_[module_.entry_name], body.results.size());
+  }
+
   Source& source_;
   Scanner in_;
   Module module_;
   std::vector<std::string> public_names_;
   std::map<std::string, std::vector<Argument>> arguments_;
+  // Only of a module with several partitions.
+  std::map<std::string, std::vector<Dictionary>> result_attributes_;
 };
 
 }  // namespace

@@ -9,6 +9,7 @@
 #include "base/tensor_type.h"
 #include "ir/attributes.h"
 #include "ir/op_table.h"
+#include "ir/sharding.h"
 
 namespace reprise {
 
@@ -76,6 +77,11 @@ struct Module {
   std::vector<std::optional<int64_t>> donations;
   // For a file without lines: what each Location::line stands for, from line 1 on.
   std::vector<std::string> places;
+  DeviceGrid grid;
+  // Empty, or for each argument and result of the entry function, how the partitions share it.
+  // Nothing leaves that to the compiler.
+  std::vector<std::optional<Sharding>> argument_shardings;
+  std::vector<std::optional<Sharding>> result_shardings;
 
   const Function* find(std::string_view name) const;
   const Function& entry() const;

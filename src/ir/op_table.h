@@ -21,6 +21,8 @@ enum OpTrait : uint16_t {
   kEffect = 1 << 7,
   // Takes its shape from the values of operands. Refining the shapes replaces it.
   kShapeOperands = 1 << 8,
+  // Occurs only in a module for several devices: see collectives.h.
+  kAmongDevices = 1 << 9,
 };
 
 inline constexpr int kVariadic = -1;
@@ -162,6 +164,18 @@ inline constexpr int kMathMap = kRealMathMap | kOnComplex;
   X(kOutfeed, "stablehlo.outfeed", kVariadic, kEffect) \
   X(kRecv, "stablehlo.recv", kVariadic, kEffect) \
   X(kSend, "stablehlo.send", kVariadic, kEffect) \
+  X(kAllGather, "stablehlo.all_gather", 1, kAmongDevices) \
+  X(kAllReduce, "stablehlo.all_reduce", 1, kAmongDevices) \
+  X(kAllToAll, "stablehlo.all_to_all", 1, kAmongDevices) \
+  X(kCollectiveBroadcast, "stablehlo.collective_broadcast", kVariadic, kAmongDevices) \
+  X(kCollectivePermute, "stablehlo.collective_permute", 1, kAmongDevices) \
+  X(kCollectiveReduce, "stablehlo.collective_reduce", 1, kAmongDevices) \
+  X(kPartitionId, "stablehlo.partition_id", 0, kAmongDevices) \
+  X(kReduceScatter, "stablehlo.reduce_scatter", 1, kAmongDevices) \
+  X(kReplicaId, "stablehlo.replica_id", 0, kAmongDevices) \
+  X(kFromShards, "sdy.from_shards", 1, kAmongDevices) \
+  X(kToShard, "sdy.to_shard", 1, kAmongDevices) \
+  X(kCollective, "reprise.collective", kVariadic, kInternal | kEffect) \
   X(kContraction, "reprise.contraction", 2, kInternal) \
   X(kLibraryConvolution, "reprise.convolution", kVariadic, kInternal) \
   X(kLoop, "reprise.loop", kVariadic, kInternal) \

@@ -16,9 +16,12 @@ namespace {
 
 int64_t expected_regions(const Op& op) {
   switch (op.kind) {
+    case OpKind::kAllReduce:
     case OpKind::kChloScan:
+    case OpKind::kCollectiveReduce:
     case OpKind::kMap:
     case OpKind::kReduce:
+    case OpKind::kReduceScatter:
     case OpKind::kReduceWindow:
     case OpKind::kScatter:
     case OpKind::kSort:
@@ -38,7 +41,8 @@ int64_t expected_regions(const Op& op) {
 
 void check_static_op(const Checker& check) {
   expect(check_elementwise(check) || check_data_movement(check) || check_contraction(check) ||
-             check_region_op(check) || check_numerical(check) || check_external(check),
+             check_region_op(check) || check_numerical(check) || check_external(check) ||
+             check_collective(check),
          "the verifier has no rule for an op");
 }
 

@@ -19,6 +19,7 @@ class Checker {
       : module_(module), op_(op), infers_(infers) {}
 
   const Op& op() const { return op_; }
+  int64_t ranks() const { return module_.grid.ranks(); }
   int64_t operand_count() const { return std::ssize(op_.operands); }
   const TensorType& operand(int64_t i) const;
   // The type that the op claims for its only result.
@@ -63,6 +64,7 @@ bool check_contraction(const Checker& check);
 bool check_region_op(const Checker& check);
 bool check_numerical(const Checker& check);
 bool check_external(const Checker& check);
+bool check_collective(const Checker& check);
 
 // The part of scatter that mirrors gather: all but the body and the results.
 void check_scatter_indexing(const Checker& check, int64_t inputs);

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "ir/collectives.h"
 #include "ir/expand/expand.h"
 #include "reference/body.h"
 #include "reference/contraction.h"
@@ -243,6 +244,10 @@ Array evaluate_single(const Op& op, const Arrays& operands) {
 std::vector<Array> interpret(const Module& module, const std::vector<Array>& arguments,
                              const InterpreterHooks& hooks) {
   expect(module.is_static(), "a module was interpreted before its shapes were refined");
+  if (uses_several_devices(module)) {
+    throw InputError(strf("{}: it is for {} devices, and the interpreter is one", module.file,
+                          module.grid.ranks()));
+  }
   const Region& body = module.entry().body;
   if (arguments.size() != body.arguments.size()) {
     throw InputError(strf("{}: expected {} arguments, found {}", module.file, body.arguments.size(),

@@ -9,12 +9,31 @@ namespace builtin_attribute {
 enum : uint8_t {
   kDictionary = 1,
   kString = 2,
+  kSymbol = 4,
+  kInteger = 8,
   kCallSite = 10,
   kFileLineColumn = 11,
   kFusedLocation = 12,
   kFusedLocationWithMetadata = 13,
   kNamedLocation = 14,
   kFileRange = 22,
+};
+}
+
+namespace builtin_type {
+enum : uint8_t { kTensor = 13 };
+}
+
+namespace sdy_attribute {
+enum : uint8_t {
+  kManualAxes = 0,
+  kMeshAxis = 1,
+  kMesh = 2,
+  kPartOfAxis = 3,
+  kAxis = 4,
+  kDimension = 5,
+  kSharding = 6,
+  kShardings = 7,
 };
 }
 
@@ -38,6 +57,11 @@ enum : uint8_t {
   kTranspose = 16,
   kType = 17,
   kBounds = 18,
+  kPartOfAxis = 21,
+  kAxis = 22,
+  kGroupsAlongAxes = 23,
+  kMeshAxis = 24,
+  kMesh = 25,
 };
 }
 

@@ -91,6 +91,10 @@ std::string_view Entries::string(uint64_t index) const {
 
 int64_t Entries::integer(uint64_t index) {
   if (auto in = open(index, "vhlo", vhlo_attribute::kBoolean)) return in->number() != 0 ? 1 : 0;
+  if (auto in = open(index, "builtin", builtin_attribute::kInteger)) {
+    in->number();  // Its type, which is wider than a byte wherever we look.
+    return in->signed_number();
+  }
   Cursor in = expect(index, vhlo_attribute::kInteger, "an integer");
   const int width = width_of(type(in.number()));
   return sign_extended(read_bits(in, width), width);
@@ -191,6 +195,12 @@ std::string Entries::dictionary_text(const Dictionary& entries) {
   return strf("{{{}}}", join(items, ", "));
 }
 
+std::string Entries::attribute_list(const std::vector<uint64_t>& indices) {
+  std::vector<std::string> items;
+  for (const uint64_t item : indices) items.push_back(attribute(item));
+  return join(items, ", ");
+}
+
 std::string Entries::attribute(uint64_t index) {
   const Deeper deeper(depth_);
   std::string text = decode_attribute(index);
@@ -200,6 +210,7 @@ std::string Entries::attribute(uint64_t index) {
 
 std::string Entries::decode_attribute(uint64_t index) {
   const Entry& entry = lookup(container_.attributes, index, "an attribute");
+  if (entry.dialect == "sdy" && keeps_shardings_) return decode_sharding(index);
   if (entry.dialect != "vhlo" || entry.is_text) return "#attribute_of_another_dialect";
   Cursor in(entry.bytes);
   const uint64_t code = in.number();
@@ -207,11 +218,8 @@ std::string Entries::decode_attribute(uint64_t index) {
     if (code == enumeration.code) return enumerator(enumeration, in.number());
   }
   switch (code) {
-    case vhlo_attribute::kArray: {
-      std::vector<std::string> items;
-      for (const uint64_t item : in.numbers()) items.push_back(attribute(item));
-      return strf("[{}]", join(items, ", "));
-    }
+    case vhlo_attribute::kArray:
+      return strf("[{}]", attribute_list(in.numbers()));
     case vhlo_attribute::kBoolean:
       return in.number() != 0 ? "true" : "false";
     case vhlo_attribute::kApiVersion:
@@ -245,7 +253,7 @@ std::string Entries::decode_attribute(uint64_t index) {
       return strf("#stablehlo.bounds<{}>", join(items, ", "));
     }
     default:
-      return strf("#vhlo_attribute_{}", code);
+      return decode_groups(code, in);
   }
 }
 

@@ -43,6 +43,11 @@ class Entries {
   // VHLO's way to leave an attribute out.
   bool is_none(uint64_t index);
 
+  // From now on Shardy's attributes are decoded too. On one device they mean nothing.
+  void keep_shardings() { keeps_shardings_ = true; }
+  // Shardy's ops have builtin types. This is one's shape with the elements of a type in text.
+  std::string shaped_as(uint64_t builtin_type, std::string_view model) const;
+
   // "model.py:12", or empty.
   std::string source_line(uint64_t location) const;
   // The name that a location gives, or empty.
@@ -78,6 +83,10 @@ class Entries {
   Tensor tensor(uint64_t index);
   std::string decode_type(uint64_t index);
   std::string decode_attribute(uint64_t index);
+  std::string decode_sharding(uint64_t index);
+  std::string decode_groups(uint64_t code, Cursor in);
+  std::string mesh_or_its_name(uint64_t index);
+  std::string attribute_list(const std::vector<uint64_t>& indices);
   std::string type_list(const std::vector<uint64_t>& indices);
   std::string tensor_type(Cursor in, bool has_encoding);
   std::string quantized_type(Cursor in, bool per_axis);
@@ -87,6 +96,7 @@ class Entries {
   Translation& translation_;
   std::vector<std::string> types_;
   int depth_ = 0;
+  bool keeps_shardings_ = false;
 };
 
 }  // namespace reprise::bytecode

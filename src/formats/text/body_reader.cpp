@@ -14,7 +14,7 @@ namespace reprise::text {
 namespace {
 
 bool is_return(std::string_view name) {
-  return name == "func.return" || name == "stablehlo.return";
+  return name == "func.return" || name == "stablehlo.return" || name == "sdy.return";
 }
 
 void check_operand_types(const WrittenOp& op) {

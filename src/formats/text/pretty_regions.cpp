@@ -35,6 +35,16 @@ class RegionOpReader : public ClauseReader {
     }
   }
 
+  void manual_computation() {
+    op_.operands = body_.read_operand_list();
+    for (const char* name : {"in_shardings", "out_shardings", "manual_axes"}) {
+      key(name);
+      defer_brackets(name);
+    }
+    op_.regions.push_back(body_.read_region(read_argument_list(in_)));
+    attributes_and_types();
+  }
+
   void reduce() {
     Values initial;
     do {
@@ -113,6 +123,8 @@ bool read_pretty_region_op(Scanner& in, BodyReader& body, WrittenOp& op) {
     reader.reduce();
   } else if (op.name == "chlo.scan") {
     reader.scan();
+  } else if (op.name == "sdy.manual_computation") {
+    reader.manual_computation();
   } else {
     return false;
   }

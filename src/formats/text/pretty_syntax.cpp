@@ -275,6 +275,7 @@ void read_pretty_op(Scanner& in, BodyReader& body, WrittenOp& op) {
       {"func.call", &PrettyReader::call},
       {"func.return", &PrettyReader::terminator},
       {"sdy.reshard", &PrettyReader::sharding_constraint},
+      {"sdy.return", &PrettyReader::terminator},
       {"sdy.sharding_constraint", &PrettyReader::sharding_constraint},
       {"stablehlo.broadcast", &PrettyReader::with_clauses},
       {"stablehlo.broadcast_in_dim", &PrettyReader::broadcast_in_dim},

@@ -24,6 +24,10 @@ struct Source {
   std::unordered_map<std::string_view, size_t> resources;
   // The bytes of resources that the caller holds.
   const std::map<std::string, std::string_view, std::less<>>* raw_resources = nullptr;
+  // As the module's attributes state it.
+  DeviceGrid grid;
+  // Where the value of each sdy.mesh starts.
+  std::unordered_map<std::string_view, size_t> meshes;
 };
 
 // A position in MLIR text, always at the start of a token. How the text splits into tokens depends

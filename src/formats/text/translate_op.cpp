@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "formats/text/attribute_syntax.h"
+#include "formats/text/collective_ops.h"
 #include "formats/text/constants.h"
 #include "formats/text/flat_attributes.h"
 #include "formats/text/quantized_ops.h"
@@ -34,18 +35,8 @@ Values append(Region& region, OpKind kind, WrittenOp& op) {
   return append_quantized(region, kind, op);
 }
 
-// Tuples are their leaves, and on one device a hint about placement means nothing.
+// Tuples are their leaves, and a hint about placement changes no value.
 Values pass_through(Region& /*region*/, WrittenOp& op) { return op.operands; }
-
-// Among one device, as under a `pmap` of one, a collective gives back its operands.
-Values lone_collective(Region& /*region*/, WrittenOp& op) {
-  Scanner value = required_attribute(op, "replica_groups");
-  if (read_constant(value).type.elements() != 1 ||
-      leaves(op.signature.results) != types_of(op.operands)) {
-    op.place.fail(strf("{} among several devices is not supported", op.name));
-  }
-  return op.operands;
-}
 
 Values tuple_element(Region& /*region*/, WrittenOp& op) {
   const WrittenTypes& operands = op.signature.operands;
@@ -62,10 +53,6 @@ Values tuple_element(Region& /*region*/, WrittenOp& op) {
 }
 
 Values new_token(Region& region, WrittenOp& op) { return {append_token(region, op)}; }
-
-Values device_id(Region& region, WrittenOp& op) {
-  return {append_constant(region, op, {{DType::kU32, {}}, Array::scalar(DType::kU32, 0)})};
-}
 
 Values feed(Region& region, WrittenOp& op) {
   const OpKind kind = *op_named(op.name);
@@ -138,6 +125,9 @@ Values composite(Region& region, WrittenOp& op) {
 Values custom_call(Region& region, WrittenOp& op) {
   Scanner name = required_attribute(op, "call_target_name");
   const std::string_view target = name.peek() == '@' ? name.symbol() : name.string("a string");
+  if (target == "SPMDFullToShardShape" && leaves(op.signature.results) != types_of(op.operands)) {
+    op.place.fail("a shard_map for GSPMD is not supported: lower it with Shardy, JAX's default");
+  }
   if (is_among(target, {"Sharding", "SPMDFullToShardShape", "SPMDShardToFullShape",
                         "annotate_device_placement", "LayoutConstraint", "MoveToDevice",
                         "MoveToHost", "xla.sdy.FuncResultSharding"})) {
@@ -231,13 +221,19 @@ Translator translator_of(std::string_view name) {
       {"chlo.broadcasting_map", nullptr},
       {"chlo.constant", renamed<OpKind::kConstant>},
       {"chlo.tan", renamed<OpKind::kTan>},
+      {"sdy.from_shards", nullptr},
+      {"sdy.manual_computation", manual_computation},
       {"sdy.reshard", pass_through},
       {"sdy.sharding_constraint", pass_through},
+      {"sdy.to_shard", nullptr},
       {"stablehlo.after_all", new_token},
-      {"stablehlo.all_gather", lone_collective},
-      {"stablehlo.all_reduce", lone_collective},
-      {"stablehlo.all_to_all", lone_collective},
+      {"stablehlo.all_gather", collective},
+      {"stablehlo.all_reduce", collective},
+      {"stablehlo.all_to_all", collective},
       {"stablehlo.broadcast", broadcast},
+      {"stablehlo.collective_broadcast", collective},
+      {"stablehlo.collective_permute", collective},
+      {"stablehlo.collective_reduce", collective},
       {"stablehlo.composite", composite},
       {"stablehlo.convolution", contraction},
       {"stablehlo.create_token", new_token},
@@ -250,7 +246,7 @@ Translator translator_of(std::string_view name) {
       {"stablehlo.outfeed", feed},
       {"stablehlo.partition_id", device_id},
       {"stablehlo.recv", feed},
-      {"stablehlo.reduce_scatter", lone_collective},
+      {"stablehlo.reduce_scatter", collective},
       {"stablehlo.replica_id", device_id},
       {"stablehlo.send", feed},
       {"stablehlo.tuple", pass_through},
@@ -264,9 +260,7 @@ Translator translator_of(std::string_view name) {
 
 void check_op_name(const Scanner& place, std::string_view name) {
   if (translator_of(name) != nullptr) return;
-  const bool collective = name.starts_with("stablehlo.collective_");
-  place.fail(strf("the operation {} is not supported{}", abbreviated(name),
-                  collective ? ": a program runs on one device" : ""));
+  place.fail(strf("the operation {} is not supported", abbreviated(name)));
 }
 
 Values translate_op(Region& region, WrittenOp& op) { return translator_of(op.name)(region, op); }
