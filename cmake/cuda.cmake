@@ -1,9 +1,10 @@
 # Finds NVIDIA's headers. Nothing is linked: each library is loaded when it is first used.
-# Sets REPRISE_WITH_CUDA and REPRISE_WITH_CUDNN.
+# Sets REPRISE_WITH_CUDA, REPRISE_WITH_CUDNN and REPRISE_WITH_NCCL.
 option(REPRISE_CUDA "Build the CUDA device if the toolkit is found" ON)
 
 set(REPRISE_WITH_CUDA OFF)
 set(REPRISE_WITH_CUDNN OFF)
+set(REPRISE_WITH_NCCL OFF)
 if(NOT REPRISE_CUDA)
   return()
 endif()
@@ -32,4 +33,11 @@ if(CUDNN_INCLUDE_DIR AND CUDNN_FRONTEND_INCLUDE_DIR)
   set(REPRISE_WITH_CUDNN ON)
 else()
   message(STATUS "Building without cuDNN: the headers of cuDNN 9 or cudnn-frontend were not found")
+endif()
+
+find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDA_INCLUDE_DIR})
+if(NCCL_INCLUDE_DIR)
+  set(REPRISE_WITH_NCCL ON)
+else()
+  message(STATUS "Building without collectives on GPUs: nccl.h was not found")
 endif()

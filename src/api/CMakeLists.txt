@@ -2,7 +2,7 @@ find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 
 # A saved plan is used only by a build in which these files are the same.
 set(plan_files api/plan_members.h api/archive.cpp plan/plan.h plan/library_problem.h
-  plan/host_abi.h base/routine.h device/cuda/service_kernels.cpp)
+  plan/host_abi.h base/collective.h base/routine.h device/cuda/service_kernels.cpp)
 list(TRANSFORM plan_files PREPEND ${PROJECT_SOURCE_DIR}/src/)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${plan_files})
 foreach(file ${plan_files})

@@ -33,9 +33,10 @@ REPRISE_MEMBERS(WhileThunk, body, state, trip_count)
 REPRISE_MEMBERS(CaseThunk, branches, index)
 REPRISE_MEMBERS(HostThunk, action, channel, target, config, operands, results, operand_types,
                 result_types, is_batch)
+REPRISE_MEMBERS(CollectiveThunk, kind, dtype, groups, operand, result)
 REPRISE_MEMBERS(Thunk, work, label, reads, writes, after, note, overlays, flops)
 REPRISE_MEMBERS(Binary, bytes, kernels)
 REPRISE_MEMBERS(Plan, arguments, results, constants, arena_bytes, prelude, kernels, thunks,
-                binaries)
+                binaries, ranks)
 
 }  // namespace reprise

@@ -132,6 +132,7 @@ class ThunkPrinter {
   }
 
   void print_work(const HostThunk& work) { line(describe(work)); }
+  void print_work(const CollectiveThunk& work) { line(describe(work)); }
 
   void print_nested(const Sequence& sequence) {
     ++depth_;

@@ -9,8 +9,8 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr std::array kKinds{"kernel", "copy", "matmul", "convolution",
-                            "while",  "case", "host",   "routine"};
+constexpr std::array kKinds{"kernel", "copy", "matmul",  "convolution", "while",
+                            "case",   "host", "routine", "collective"};
 static_assert(kKinds.size() == std::variant_size_v<decltype(Thunk::work)>);
 
 Json json_of(const Plan& plan, const Sequence& sequence) {

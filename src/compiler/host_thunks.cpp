@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/text.h"
+#include "ir/collectives.h"
 #include "ir/effects.h"
 
 namespace reprise {
@@ -71,6 +72,12 @@ HostThunk host_thunk(const Op& op, std::vector<Slice> operands, std::vector<Slic
     thunk.action = op.kind == OpKind::kInfeed ? HostAction::kInfeed : HostAction::kOutfeed;
   }
   return thunk;
+}
+
+CollectiveThunk collective_thunk(const Op& op, const Slice& operand, const Slice& result) {
+  const auto kind = static_cast<CollectiveKind>(op.attributes.integer("kind"));
+  return {kind, op.result()->type.dtype, groups_of(op),
+          kind == CollectiveKind::kRank ? Slice{} : operand, result};
 }
 
 }  // namespace reprise

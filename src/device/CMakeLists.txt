@@ -5,6 +5,7 @@ find_library(BOOST_CONTEXT_LIBRARY NAMES libboost_context.a REQUIRED)
 find_path(BOOST_CONTEXT_INCLUDE_DIR boost/context/detail/fcontext.hpp REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/host/gloo/")
 set(vendor_headers ${BOOST_CONTEXT_INCLUDE_DIR})
 if(REPRISE_WITH_CUDA)
   list(FILTER sources EXCLUDE REGEX "/without_cuda\\.cpp$")
@@ -21,9 +22,30 @@ if(REPRISE_WITH_CUDNN)
 else()
   list(FILTER sources EXCLUDE REGEX "/cudnn[a-z_]*\\.cpp$")
 endif()
+if(REPRISE_WITH_NCCL)
+  list(FILTER sources EXCLUDE REGEX "/without_nccl\\.cpp$")
+  list(APPEND vendor_headers ${NCCL_INCLUDE_DIR})
+else()
+  list(FILTER sources EXCLUDE REGEX "/nccl\\.cpp$")
+endif()
 
 add_library(reprise_device STATIC ${sources})
 target_include_directories(reprise_device SYSTEM PRIVATE ${vendor_headers})
 target_link_libraries(reprise_device
   PUBLIC reprise_options reprise_plan
   PRIVATE ${BOOST_CONTEXT_LIBRARY} ${CMAKE_DL_LIBS})
+
+find_path(GLOO_INCLUDE_DIR gloo/transport/tcp/device.h)
+find_library(GLOO_LIBRARY gloo)
+if(GLOO_INCLUDE_DIR AND GLOO_LIBRARY)
+  # Without reprise_options, since it must share Gloo's C++ runtime.
+  add_library(reprise_gloo MODULE host/gloo/module.cpp)
+  target_include_directories(reprise_gloo PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(reprise_gloo SYSTEM PRIVATE ${GLOO_INCLUDE_DIR})
+  target_compile_options(reprise_gloo PRIVATE -Wall -Wextra $<$<BOOL:${REPRISE_WERROR}>:-Werror>)
+  target_link_libraries(reprise_gloo PRIVATE ${GLOO_LIBRARY} Threads::Threads)
+  set_target_properties(reprise_gloo PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+else()
+  message(STATUS "Building without Gloo: host devices cannot span processes")
+endif()

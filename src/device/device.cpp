@@ -47,6 +47,12 @@ std::byte* Bindings::address(const Slice& slice) const {
   throw InternalError("a slice lies in no known space");
 }
 
+std::string Device::new_communicator_id() { throw InputError("this device has no collectives"); }
+
+std::shared_ptr<Communicator> Device::join_communicator(const Membership& /*membership*/) {
+  throw InputError("this device has no collectives");
+}
+
 bool Device::accepts(const LibraryProblem& problem) {
   return !needs_trial(problem) && !unsolved_.contains(problem) && !algorithms(problem).empty();
 }

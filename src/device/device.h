@@ -25,6 +25,10 @@ class DeviceLost : public RunError {
 // Owns device memory, aligned to kBufferAlignment. It must not outlive its device.
 using DeviceMemory = std::shared_ptr<std::byte>;
 
+// These are in communicator.h.
+class Communicator;
+struct Membership;
+
 // The addresses of a plan's allocations.
 struct Bindings {
   std::vector<std::byte*> arguments;
@@ -33,6 +37,8 @@ struct Bindings {
   std::byte* arena = nullptr;
   // Of the queue that the plan runs on.
   std::byte* cancel_flag = nullptr;
+  // Only for a plan with collectives.
+  std::shared_ptr<Communicator> communicator;
 
   std::byte* address(const Slice& slice) const;
   bool operator==(const Bindings&) const = default;
@@ -107,6 +113,11 @@ class Device : public Target {
   virtual void synchronize() = 0;
   // The time that the work which `queue_work` queues takes on the device. Waits for it.
   virtual double seconds_for(const std::function<void()>& queue_work) = 0;
+
+  // What one member of a new communicator hands to all of them. Any thread may call either.
+  virtual std::string new_communicator_id();
+  // Returns once every member has called it, or throws a RunError after the timeout.
+  virtual std::shared_ptr<Communicator> join_communicator(const Membership& membership);
 
   // The library's algorithms that are accurate enough, in the order of its heuristics. None if it
   // declines the problem or is absent.

@@ -60,7 +60,7 @@ using Ancestors = std::bitset<kHorizon>;
 void derive_edges(Sequence& sequence) {
   std::map<std::pair<Space, int>, AccessHistory> histories;
   std::vector<Ancestors> ancestors(sequence.size());
-  int last_with_host = -1;
+  int last_with_effect = -1;
   for (int i = 0; i < std::ssize(sequence); ++i) {
     Thunk& thunk = sequence[i];
     std::vector<int> conflicts;
@@ -73,9 +73,9 @@ void derive_edges(Sequence& sequence) {
     for (const Slice& slice : thunk.writes) {
       if (slice.bytes > 0) histories[{slice.space, slice.index}].write(slice, i, conflicts);
     }
-    if (holds<HostThunk>(thunk)) {
-      if (last_with_host >= 0) conflicts.push_back(last_with_host);
-      last_with_host = i;
+    if (holds<HostThunk>(thunk) || holds<CollectiveThunk>(thunk)) {
+      if (last_with_effect >= 0) conflicts.push_back(last_with_effect);
+      last_with_effect = i;
     }
     std::sort(conflicts.begin(), conflicts.end(), std::greater());
     conflicts.erase(std::unique(conflicts.begin(), conflicts.end()), conflicts.end());

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/array.h"
+#include "base/collective.h"
 #include "base/routine.h"
 #include "base/tensor_type.h"
 #include "plan/library_problem.h"
@@ -137,10 +138,23 @@ struct HostThunk {
   bool is_batch = false;
 };
 
+// Work that every rank of the plan takes part in. These thunks keep the order of their sequence,
+// among themselves and with HostThunks, so it is the same on all ranks.
+struct CollectiveThunk {
+  CollectiveKind kind = CollectiveKind::kAllReduce;
+  // Of the elements. The kinds that add take i8, i32, i64, their unsigned twins, and f16 to f64.
+  DType dtype = DType::kF32;
+  // Lists of ranks.
+  std::vector<Dims> groups;
+  // They do not overlap, and the result is not empty.
+  Slice operand;
+  Slice result;
+};
+
 // One unit of device work. Bodies and branches may be empty.
 struct Thunk {
   std::variant<KernelThunk, CopyThunk, MatmulThunk, ConvolutionThunk, WhileThunk, CaseThunk,
-               HostThunk, RoutineThunk>
+               HostThunk, RoutineThunk, CollectiveThunk>
       work;
   // What it computes, for people.
   std::string label;
@@ -175,6 +189,8 @@ struct Plan {
   Sequence thunks;
   // Only in a saved plan. A kernel that is in one of these is not built again.
   std::vector<Binary> binaries;
+  // How many devices run it together, each on arguments of its own.
+  int ranks = 1;
 };
 
 }  // namespace reprise

@@ -1,5 +1,7 @@
 #include "plan/walk.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/text.h"
 
@@ -16,6 +18,10 @@ bool is_cooperative(const Plan& plan, const Thunk& thunk) {
   return found;
 }
 
+bool has_collectives(const Plan& plan) {
+  return std::ranges::any_of(plan.thunks, holds<CollectiveThunk>);
+}
+
 bool needs_streams(const Plan& plan) {
   bool needed = false;
   for_each_thunk(plan.thunks, [&](const Thunk& thunk) {
@@ -23,6 +29,8 @@ bool needs_streams(const Plan& plan) {
     const auto* call = std::get_if<RoutineThunk>(&thunk.work);
     needed |= work != nullptr && work->action == HostAction::kCustomCall;
     needed |= call != nullptr && !call->routine.can_be_captured();
+    // NCCL captures host nodes and events, which the body of a conditional node may not hold.
+    needed |= is_control_flow(thunk) && holds<CollectiveThunk>(thunk);
   });
   return needed;
 }
@@ -41,6 +49,14 @@ std::string describe(const HostThunk& thunk) {
       return strf("custom call '{}'", thunk.target);
   }
   throw InternalError("a thunk asks the host for no known action");
+}
+
+std::string describe(const CollectiveThunk& thunk) {
+  std::vector<std::string> groups;
+  groups.reserve(thunk.groups.size());
+  for (const Dims& group : thunk.groups) groups.push_back(strf("[{}]", join(group, ", ")));
+  return strf("{}{}{}", collective_name(thunk.kind), groups.empty() ? "" : " among ",
+              join(groups, ", "));
 }
 
 }  // namespace reprise

@@ -47,6 +47,8 @@ void for_each_operand(AnyThunk& thunk, const Visit& visit) {
         } else if constexpr (std::is_same_v<Work, RoutineThunk>) {
           visit_all(work.operand, work.scratch);
           for (auto& slice : work.results) visit(slice);
+        } else if constexpr (std::is_same_v<Work, CollectiveThunk>) {
+          visit_all(work.operand, work.result);
         } else {
           visit_all(work.lhs, work.rhs, work.out, work.scratch, work.bias, work.residual);
         }
@@ -72,10 +74,15 @@ inline bool is_control_flow(const Thunk& thunk) {
 // Whether the thunk, or one nested in it, runs a cooperative kernel.
 bool is_cooperative(const Plan& plan, const Thunk& thunk);
 
+// Whether it runs only with a Communicator.
+bool has_collectives(const Plan& plan);
+
 // Whether some of its work cannot be part of a graph, whatever the mode.
 bool needs_streams(const Plan& plan);
 
 // "infeed", "send on channel 2", "custom call 'name'".
 std::string describe(const HostThunk& thunk);
+// "all_reduce among [0, 1], [2, 3]"
+std::string describe(const CollectiveThunk& thunk);
 
 }  // namespace reprise

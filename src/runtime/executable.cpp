@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "device/annotation.h"
+#include "device/communicator.h"
 #include "plan/walk.h"
 #include "runtime/donation.h"
 #include "runtime/instance.h"
@@ -23,6 +24,20 @@ void check_arguments(const Plan& plan, const std::vector<Array>& arguments) {
                             arguments[i].type().str()));
     }
   }
+}
+
+// A stream skips the runs behind a failure, and the other ranks must not take later ones for those.
+Completion abandoning_on_failure(std::shared_ptr<Communicator> communicator,
+                                 Completion completion) {
+  return [communicator = std::move(communicator),
+          completion = std::move(completion)](const std::exception_ptr& failure) {
+    try {
+      if (failure) std::rethrow_exception(failure);
+    } catch (const std::exception& error) {
+      communicator->abandon(error.what());
+    }
+    if (completion) completion(failure);
+  };
 }
 
 // Things that one call at a time borrows, so that calls allocate nothing once there are enough.
@@ -88,6 +103,7 @@ class Executable::Core {
   Core(std::shared_ptr<Device> device, Plan plan, const RuntimeOptions& options)
       : program(std::make_shared<ProgramState>(std::move(device), std::move(plan), options)),
         waits_for_device_(program->host.are_needed() || needs_streams(*program->plan) ||
+                          program->has_collectives ||
                           (options.mode == Mode::kStreams &&
                            std::ranges::any_of(program->plan->thunks, is_control_flow))) {
     variants_.push_back(std::make_shared<Variant>(program, program->plan, std::vector<Alias>()));
@@ -128,6 +144,9 @@ class Executable::Core {
   // The stream keeps the instance alive.
   void submit(Stream& stream, Instance& instance, const Placement& placement, const Manner& manner,
               Completion completion = {}) const {
+    if (program->has_collectives) {
+      completion = abandoning_on_failure(program->communicator(), std::move(completion));
+    }
     Queue& queue = stream.queue();
     const bool may_wait = !stream.is_borrowed();
     const bool blocks = !queue.is_asynchronous() || waits_for_device_ || placement.any_on_host();
@@ -258,6 +277,11 @@ BoundCall Executable::bind_to(const Buffers& buffers, std::shared_ptr<Stream> st
   state->instance = core_->instance_on(stream, state->own_stream.has_value(), state->placement);
   state->stream = std::move(stream);
   return BoundCall(state);
+}
+
+void Executable::use(std::shared_ptr<Communicator> communicator) {
+  communicator->prepare(plan());
+  core_->program->set_communicator(std::move(communicator));
 }
 
 void Executable::cancel() {

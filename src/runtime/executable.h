@@ -40,6 +40,10 @@ class Executable {
   // Checks the buffers once, for launches on that stream or, without one, on a stream of their own.
   BoundCall bind_to(const Buffers& buffers, std::shared_ptr<Stream> stream = nullptr);
 
+  // A plan with collectives runs only after this, which every rank must call while it has no run in
+  // flight on that communicator. It may wait for the others.
+  void use(std::shared_ptr<Communicator> communicator);
+
   // Cancels the runs that are on no stream of the caller's.
   void cancel();
 

@@ -43,8 +43,17 @@ GraphCache::GraphCache(LoadedPlan& loaded, const Plan& plan, Mode mode, SharedCo
   }
   on_streams_ = starts_on_streams(plan, mode);
   // On streams the host would wait for the device at every turn of a loop.
-  may_fall_back_ =
-      mode == Mode::kAuto && !on_streams_ && std::ranges::none_of(plan.thunks, is_control_flow);
+  may_fall_back_ = mode == Mode::kAuto && !on_streams_ &&
+                   std::ranges::none_of(plan.thunks, is_control_flow) && !has_collectives(plan);
+  // All ranks must replay one capture of a collective, so none may leave it or move its buffers.
+  for (const Thunk& thunk : plan.thunks) {
+    if (on_streams_ || !std::holds_alternative<CollectiveThunk>(thunk.work)) continue;
+    for_each_operand(thunk, [&](const Slice& slice) {
+      if (slice.space == Space::kArgument) buffers_[slice.index].slotted = true;
+      if (slice.space == Space::kResult)
+        buffers_[plan.arguments.size() + slice.index].slotted = true;
+    });
+  }
 }
 
 void GraphCache::launch(Queue& queue, const Bindings& bindings, HostWork& host) {

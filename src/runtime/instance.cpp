@@ -4,6 +4,8 @@
 
 #include "base/text.h"
 #include "device/annotation.h"
+#include "device/communicator.h"
+#include "plan/walk.h"
 
 namespace reprise {
 namespace {
@@ -23,6 +25,7 @@ ProgramState::ProgramState(std::shared_ptr<Device> device_to_use, Plan plan_to_r
       plan(std::make_shared<const Plan>(std::move(plan_to_run))),
       name(std::make_shared<const std::string>(options.name)),
       mode(options.mode),
+      has_collectives(reprise::has_collectives(*plan)),
       host(*device, *plan, options) {
   for (const Array& constant : plan->constants) {
     constants.push_back(allocate(constant.bytes()));
@@ -44,6 +47,20 @@ DeviceMemory ProgramState::allocate(int64_t bytes) const {
   }
 }
 
+std::shared_ptr<Communicator> ProgramState::communicator() {
+  const std::scoped_lock lock(mutex_);
+  if (communicator_) return communicator_;
+  throw InputError(
+      strf("{} is for {} devices, and this one has not joined the others: run it from "
+           "JAX, or call reprise_device_join before reprise_compile",
+           *name, plan->ranks));
+}
+
+void ProgramState::set_communicator(std::shared_ptr<Communicator> communicator) {
+  const std::scoped_lock lock(mutex_);
+  communicator_.swap(communicator);
+}
+
 Instance::Instance(const Variant& variant)
     : variant_(variant),
       arena_(variant.program->allocate(variant.plan->arena_bytes)),
@@ -58,6 +75,13 @@ Instance::Instance(const Variant& variant)
 }
 
 void Instance::issue(Queue& queue, const Placement& placement, bool may_wait, Profile* profile) {
+  if (!variant_.program->has_collectives) return issue_alone(queue, placement, may_wait, profile);
+  bindings_.communicator = variant_.program->communicator();
+  bindings_.communicator->run(queue, [&] { issue_alone(queue, placement, may_wait, profile); });
+}
+
+void Instance::issue_alone(Queue& queue, const Placement& placement, bool may_wait,
+                           Profile* profile) {
   ProgramState& program = *variant_.program;
   const Annotation annotation(program.name->c_str());
   const std::span arguments = std::span(placement.buffers()).first(bindings_.arguments.size());

@@ -17,14 +17,22 @@ struct ProgramState {
 
   // An error names all that the plan needs.
   DeviceMemory allocate(int64_t bytes) const;
+  // Throws an InputError if it has been given none.
+  std::shared_ptr<Communicator> communicator();
+  void set_communicator(std::shared_ptr<Communicator> communicator);
 
   const std::shared_ptr<Device> device;
   const std::shared_ptr<const Plan> plan;
   const std::shared_ptr<const std::string> name;
   const Mode mode;
+  const bool has_collectives;
   HostServices host;
   SharedCounters counters;
   std::vector<DeviceMemory> constants;
+
+ private:
+  std::mutex mutex_;
+  std::shared_ptr<Communicator> communicator_;
 };
 
 class Variant;
@@ -34,10 +42,12 @@ class Instance {
  public:
   explicit Instance(const Variant& variant);
 
-  // With `may_wait`, the caller does not mind waiting for the device. With a profile, it does.
+  // With `may_wait`, the caller does not mind waiting for the device. With a profile or
+  // collectives, it does.
   void issue(Queue& queue, const Placement& placement, bool may_wait, Profile* profile);
 
  private:
+  void issue_alone(Queue& queue, const Placement& placement, bool may_wait, Profile* profile);
   std::byte* place(size_t index, const Placement::Buffer& buffer);
   void copy(Queue& queue, std::byte* to, const std::byte* from, int64_t bytes) const;
 

@@ -9,6 +9,7 @@
 #include "device/cuda/context.h"
 #include "device/cuda/cuda_plan.h"
 #include "device/cuda/cuda_queue.h"
+#include "device/cuda/libraries/nccl.h"
 #include "device/devices.h"
 #include "device/memory_pool.h"
 
@@ -170,6 +171,11 @@ class CudaDevice final : public Device {
   }
 
   void synchronize() override { REPRISE_CU(cuStreamSynchronize, context().queue()); }
+
+  std::string new_communicator_id() override { return new_nccl_id(); }
+  std::shared_ptr<Communicator> join_communicator(const Membership& membership) override {
+    return std::make_shared<Communicator>(membership, open_nccl(context(), membership));
+  }
 
  private:
   const Context& context() const { return state_.context; }

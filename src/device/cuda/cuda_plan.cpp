@@ -132,6 +132,7 @@ class CudaPlan final : public LoadedPlan {
                *device.services, device.libraries, device.routines},
         uses_(*plan_),
         issuer_(parts_),
+        collectives_(device.context),
         dependent_launch_(device.options.dependent_launch) {}
 
   ~CudaPlan() override {
@@ -166,9 +167,9 @@ class CudaPlan final : public LoadedPlan {
     queue.wait();
     Tracer tracer;
     // A feed's kernel would show only how long it waited, and CUPTI is not known to report each
-    // kernel in the body of a conditional node.
+    // kernel in the body of a conditional node or of a collective's child graph.
     const auto is_opaque = [](const Thunk& thunk) {
-      return is_control_flow(thunk) || holds<HostThunk>(thunk);
+      return is_control_flow(thunk) || holds<HostThunk>(thunk) || holds<CollectiveThunk>(thunk);
     };
     if (recorded && std::ranges::none_of(plan_->thunks, is_opaque)) {
       Ingredients parts = parts_;
@@ -208,7 +209,7 @@ class CudaPlan final : public LoadedPlan {
     options.dependent_launch = dependent_launch;
     device_.context.enter();
     return std::make_unique<CudaRecording>(device_, parts_, uses_, bindings,
-                                           build_graph(parts, bindings, options));
+                                           build_graph(parts, bindings, options, collectives_));
   }
 
   std::unique_ptr<CudaRecording> build_with_fallback(const Ingredients& parts,
@@ -233,6 +234,7 @@ class CudaPlan final : public LoadedPlan {
   Ingredients parts_;
   BufferUses uses_;
   StreamIssuer issuer_;
+  CapturedCollectives collectives_;
   std::atomic<bool> dependent_launch_;
   // Those of launch(), the most recently used first.
   std::list<std::unique_ptr<CudaRecording>> graphs_;

@@ -61,8 +61,12 @@ CUgraphNodeParams blank_parameters(CUgraphNodeType type) {
 class GraphBuilder {
  public:
   GraphBuilder(const Ingredients& ingredients, const Bindings& bindings, const CudaOptions& options,
-               BuiltGraph& built)
-      : parts_(ingredients), bindings_(bindings), options_(options), built_(built) {}
+               CapturedCollectives& collectives, BuiltGraph& built)
+      : parts_(ingredients),
+        bindings_(bindings),
+        options_(options),
+        collectives_(collectives),
+        built_(built) {}
 
   // Into an empty graph. It does not stay empty: drivers differ on whether a body may.
   void fill(CUgraph graph, const Sequence& sequence) {
@@ -170,6 +174,12 @@ class GraphBuilder {
     expect(thunk.routine.can_be_captured(), "a graph cannot hold a call of cuSOLVER");
     return add_captured(graph, before,
                         [&](CUstream stream) { parts_.routines.issue(thunk, bindings_, stream); });
+  }
+
+  Frontier add(CUgraph graph, const Frontier& before, const CollectiveThunk& thunk) {
+    CUgraphNodeParams parameters = blank_parameters(CU_GRAPH_NODE_TYPE_GRAPH);
+    parameters.graph.graph = collectives_.graph_for(thunk, bindings_);
+    return {add_node(graph, before, parameters, false)};
   }
 
   Frontier add_captured(CUgraph graph, const Frontier& before,
@@ -304,6 +314,7 @@ class GraphBuilder {
   const Ingredients& parts_;
   const Bindings& bindings_;
   const CudaOptions& options_;
+  CapturedCollectives& collectives_;
   BuiltGraph& built_;
   const Thunk* current_ = nullptr;
   int64_t nodes_ = 0;
@@ -312,11 +323,12 @@ class GraphBuilder {
 }  // namespace
 
 BuiltGraph build_graph(const Ingredients& ingredients, const Bindings& bindings,
-                       const CudaOptions& options) {
+                       const CudaOptions& options, CapturedCollectives& collectives) {
   CUgraph handle = nullptr;
   REPRISE_CU(cuGraphCreate, &handle, 0);
   BuiltGraph built{Graph(handle)};
-  GraphBuilder(ingredients, bindings, options, built).fill(handle, ingredients.plan.thunks);
+  GraphBuilder(ingredients, bindings, options, collectives, built)
+      .fill(handle, ingredients.plan.thunks);
   return built;
 }
 

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "device/cuda/captured_collectives.h"
 #include "device/cuda/launch.h"
 #include "device/cuda/mailbox.h"
 #include "device/devices.h"
@@ -23,6 +24,6 @@ struct BuiltGraph {
 
 // The whole plan as one graph, whose edges are the thunks'. The context must be current.
 BuiltGraph build_graph(const Ingredients& ingredients, const Bindings& bindings,
-                       const CudaOptions& options);
+                       const CudaOptions& options, CapturedCollectives& collectives);
 
 }  // namespace reprise::cuda

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "device/communicator.h"
 #include "plan/walk.h"
 
 namespace reprise::cuda {
@@ -101,6 +102,11 @@ class StreamIssuer::Run {
 
   void issue(const Thunk& /*thunk*/, const RoutineThunk& work, CUstream stream) {
     parts_.routines.issue(work, bindings_, stream);
+  }
+
+  void issue(const Thunk& /*thunk*/, const CollectiveThunk& work, CUstream stream) {
+    expect(bindings_.communicator != nullptr, "a collective was launched without a communicator");
+    bindings_.communicator->transport().issue(work, bindings_, stream);
   }
 
   void issue(const Thunk& /*thunk*/, const WhileThunk& work, CUstream /*stream*/) {

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "device/devices.h"
 #include "device/host/chaos.h"
+#include "device/host/collectives.h"
 #include "device/host/host_plan.h"
 #include "device/host/host_queue.h"
 #include "device/host/library.h"
@@ -102,6 +103,11 @@ class HostDevice final : public Device {
   }
 
   void synchronize() override { queue_.wait(); }
+
+  std::string new_communicator_id() override { return new_transport_id(); }
+  std::shared_ptr<Communicator> join_communicator(const Membership& membership) override {
+    return std::make_shared<Communicator>(membership, open_transport(membership));
+  }
 
  private:
   DeviceMemory allocate_fresh(int64_t bytes) {

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/parallel.h"
 #include "device/buffer_uses.h"
+#include "device/communicator.h"
 #include "device/host/library.h"
 #include "device/host/routines.h"
 #include "device/host/system_compiler.h"
@@ -86,6 +87,12 @@ class Run {
   void run(const HostThunk& thunk, const Bindings& bindings) {
     expect(host_ != nullptr, "a plan that needs the runtime was launched without it");
     host_->perform(thunk, bindings, queue_);
+  }
+
+  void run(const CollectiveThunk& thunk, const Bindings& bindings) {
+    expect(bindings.communicator != nullptr, "a collective was launched without a communicator");
+    clobber(thunk.result, bindings);
+    bindings.communicator->transport().issue(thunk, bindings, nullptr);
   }
 
   static void run(const CopyThunk& thunk, const Bindings& bindings) {

@@ -1,0 +1,26 @@
+#include "device/cuda/captured_collectives.h"
+
+#include <utility>
+
+#include "device/cuda/capture.h"
+
+namespace reprise::cuda {
+
+CUgraph CapturedCollectives::graph_for(const CollectiveThunk& thunk, const Bindings& bindings) {
+  expect(bindings.communicator != nullptr, "a collective was launched without a communicator");
+  const std::scoped_lock lock(mutex_);
+  Graph& known = graphs_[{bindings.communicator, &thunk, bindings.address(thunk.operand),
+                          bindings.address(thunk.result)}];
+  if (known) return known.get();
+  CUgraph handle = nullptr;
+  REPRISE_CU(cuGraphCreate, &handle, 0);
+  Graph graph(handle);
+  const auto held = context_.hold_capture_stream();
+  CUstream stream = context_.capture_stream();
+  capture_into(handle, {}, stream,
+               [&] { bindings.communicator->transport().issue(thunk, bindings, stream); });
+  known = std::move(graph);
+  return handle;
+}
+
+}  // namespace reprise::cuda
