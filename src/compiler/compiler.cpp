@@ -16,6 +16,7 @@
 #include "compiler/thunks.h"
 #include "index/op_maps.h"
 #include "ir/queries.h"
+#include "passes/collectives/collectives.h"
 #include "passes/inline_calls.h"
 #include "passes/legalize/legalize.h"
 #include "passes/loops/loops.h"
@@ -64,6 +65,7 @@ Region lower(const Module& module, Target& target, const CompileOptions& options
              std::vector<Kernel>& loop_kernels) {
   Region body = inline_calls(module);
   if (!options.fold_constants) hide_constants(body);
+  lower_collectives(body, module.grid);
   legalize(body, [&](const Routine& routine) { return target.scratch_for(routine); });
   clean_up(body);  // Trip counts and invariant carries show only once constants are folded.
   lower_control_flow(body);
@@ -122,6 +124,7 @@ Plan compile(const Module& module, Target& target, const CompileOptions& options
   // Legalizing may have changed the types, though not the bytes.
   plan.arguments = types_of(module.entry().body.argument_values());
   plan.results = types_of(module.entry().body.results);
+  plan.ranks = static_cast<int>(module.grid.ranks());
   return plan;
 }
 

@@ -174,6 +174,10 @@ class PlanEmitter {
       const bool reads = op.operands.size() > overwritten_operands(op);
       thunk.work = RoutineThunk{routine_of(op), reads ? operand(op.operands.size() - 1) : Slice{},
                                 thunk.writes, scratch};
+    } else if (op.kind == OpKind::kCollective) {
+      const CollectiveThunk work = collective_thunk(op, operand(0), thunk.writes[0]);
+      thunk.work = work;
+      thunk.reads = {work.operand};  // Its token would tie it to whichever kernel makes that.
     } else if (has_trait(op.kind, kEffect)) {
       std::vector<Slice> operands(op.operands.size());
       for (size_t i = 0; i < operands.size(); ++i) operands[i] = operand(i);
