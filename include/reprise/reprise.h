@@ -127,6 +127,21 @@ reprise_status* reprise_free(reprise_device* device, void* data);
  * for no stream. */
 reprise_status* reprise_copy(reprise_device* device, void* to, const void* from, int64_t bytes);
 
+/* Several devices: each compiles and runs the same program, on its own shards. */
+
+typedef struct reprise_communicator_id {
+  char bytes[128];
+} reprise_communicator_id;
+
+/* One rank makes an id, and hands it to the others by any means. On a GPU it is an ncclUniqueId.
+ * Host devices must all be in the process that made it. */
+reprise_status* reprise_communicator_id_create(reprise_device* device, reprise_communicator_id* id);
+/* Returns once all ranks have called it, each from a thread or process of its own. Programs that
+ * are compiled for the device from then on do their collectives among them. The timeout holds for
+ * this call and for each collective. */
+reprise_status* reprise_device_join(reprise_device* device, const reprise_communicator_id* id,
+                                    int32_t rank, int32_t rank_count, double timeout);
+
 /* Streams: runs that happen in order, and do not block the caller. Once a run fails or is
  * cancelled, so does every later one, until reprise_stream_wait has reported it. */
 

@@ -101,6 +101,16 @@ class Device : public Handle<reprise_device, reprise_device_destroy> {
   void copy(void* to, const void* from, int64_t bytes) const {
     check(reprise_copy(get(), to, from, bytes));
   }
+
+  reprise_communicator_id create_communicator_id() const {
+    reprise_communicator_id id{};
+    check(reprise_communicator_id_create(get(), &id));
+    return id;
+  }
+  void join(const reprise_communicator_id& id, int32_t rank, int32_t rank_count,
+            double timeout = 0) const {
+    check(reprise_device_join(get(), &id, rank, rank_count, timeout));
+  }
 };
 
 class Stream : public Handle<reprise_stream, reprise_stream_destroy> {

@@ -14,6 +14,8 @@
 #include "formats/output_file.h"
 #include "formats/program_file.h"
 #include "ir/builder.h"
+#include "ir/collectives.h"
+#include "passes/collectives/collectives.h"
 #include "passes/refine_shapes.h"
 #include "runtime/placement.h"
 #include "tune/tuner.h"
@@ -21,9 +23,12 @@
 namespace reprise {
 namespace {
 
-Module parse(const Recipe& recipe) {
+Module parse(const Recipe& recipe, Spread spread) {
   const Annotation annotation("reprise: read");
-  return parse_program(recipe.source.view, recipe.name);
+  Module module = parse_program(recipe.source.view, recipe.name);
+  if (spread == Spread::kIfItMust && !uses_several_devices(module)) module.grid = {};
+  if (module.grid.ranks() > 1) keep_local_shards(module);
+  return module;
 }
 
 void bind_weights(Module& module, const std::vector<std::pair<int64_t, Array>>& weights) {
@@ -82,14 +87,16 @@ Program Program::open(const std::string& path) {
   return {is_saved_file(bytes) ? SharedBytes{file, bytes} : shared_copy(bytes), path};
 }
 
-Program::Program(const SharedBytes& file, const std::string& name)
-    : name_(name), is_saved_(is_saved_file(file.view) || name.ends_with(".reprise")) {
+Program::Program(const SharedBytes& file, const std::string& name, Spread spread)
+    : name_(name),
+      spread_(spread),
+      is_saved_(is_saved_file(file.view) || name.ends_with(".reprise")) {
   if (is_saved_) {
     file_ = read_saved_file(file, name);
     return;
   }
   file_.recipe = {name, file};
-  parsed_ = parse(file_.recipe);
+  parsed_ = parse(file_.recipe, spread_);
   for (const Parameter& parameter : parameters_of(*parsed_)) {
     file_.recipe.parameters.emplace_back(parameter.type, parameter.name);
     file_.argument_types.push_back(parameter.type);
@@ -166,7 +173,7 @@ void Program::make_deterministic() {
 
 Module Program::module() const {
   std::vector<TensorType> types = argument_types();
-  Module module = parsed_ ? std::move(*parsed_) : parse(file_.recipe);
+  Module module = parsed_ ? std::move(*parsed_) : parse(file_.recipe, spread_);
   parsed_.reset();
   for (const auto& [place, array] : file_.recipe.weights) {
     if (place < 0 || place > std::ssize(types)) throw InputError(name_ + ": a weight is misplaced");

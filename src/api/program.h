@@ -13,12 +13,16 @@
 
 namespace reprise {
 
+// A source for several devices becomes the program of one of them, on its shards. One that has
+// neither a shard_map nor a collective can also run whole on one device.
+enum class Spread : uint8_t { kIfItMust, kAsStated };
+
 // A program as a user hands it over: a source in any format, or a .reprise file.
 class Program {
  public:
   static Program open(const std::string& path);
   // `name` is for messages.
-  Program(const SharedBytes& file, const std::string& name);
+  Program(const SharedBytes& file, const std::string& name, Spread spread = Spread::kIfItMust);
 
   const std::string& name() const { return name_; }
   // The arguments that a call gives. Their types may have dynamic dimensions.
@@ -58,6 +62,7 @@ class Program {
   std::optional<std::string> mismatch(Device& device) const;
 
   std::string name_;
+  Spread spread_;
   bool is_saved_ = false;
   SavedFile file_;
   // Why the saved plan is for another call than this one.

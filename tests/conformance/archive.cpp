@@ -43,15 +43,17 @@ fs::path unpacked(const fs::path& archive) {
   return folder;
 }
 
-void add_programs(const std::string& name, std::string_view text, std::vector<Program>& programs) {
+void add_programs(const std::string& name, std::string_view text, Processes processes,
+                  std::vector<Program>& programs) {
   constexpr std::string_view kDivider = "// -----";
   const bool several = text.find(kDivider) != std::string_view::npos;
   for (size_t start = 0, number = 1; start < text.size(); ++number) {
     const size_t end = std::min(text.find(kDivider, start), text.size());
     const std::string_view part = text.substr(start, end - start);
     start = end + kDivider.size();
+    const bool is_parallel = part.find("interpreter.run_parallel") != std::string_view::npos;
     if (part.find("func.func") == std::string_view::npos ||
-        part.find("interpreter.run_parallel") != std::string_view::npos) {
+        is_parallel != (processes == Processes::kSeveral)) {
       continue;
     }
     programs.push_back({several ? strf("{}#{}", name, number) : name, std::string(part)});
@@ -60,7 +62,7 @@ void add_programs(const std::string& name, std::string_view text, std::vector<Pr
 
 }  // namespace
 
-std::optional<std::vector<Program>> programs_in(const std::string& folder) {
+std::optional<std::vector<Program>> programs_in(const std::string& folder, Processes processes) {
   const auto archive = find_shared("conformance/stablehlo-3c9301c.tar.xz");
   if (!archive) return std::nullopt;
   std::vector<fs::path> files;
@@ -70,7 +72,8 @@ std::optional<std::vector<Program>> programs_in(const std::string& folder) {
   std::ranges::sort(files);
   std::vector<Program> programs;
   for (const fs::path& file : files) {
-    add_programs(folder + "/" + file.stem().string(), InputFile(file).contents(), programs);
+    add_programs(folder + "/" + file.stem().string(), InputFile(file).contents(), processes,
+                 programs);
   }
   return programs;
 }

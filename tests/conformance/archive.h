@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -17,7 +18,11 @@ struct Program {
   std::string text;
 };
 
-// The programs for one device in a folder of the archive, in order of name. Nothing without it.
-std::optional<std::vector<Program>> programs_in(const std::string& folder);
+// Those for several call interpreter.run_parallel.
+enum class Processes : uint8_t { kOne, kSeveral };
+
+// The programs in a folder of the archive, in order of name. Nothing without it.
+std::optional<std::vector<Program>> programs_in(const std::string& folder,
+                                                Processes processes = Processes::kOne);
 
 }  // namespace reprise::conformance

@@ -5,6 +5,7 @@
 
 #include "api/c/handles.h"
 #include "api/c/status.h"
+#include "device/communicator.h"
 
 using namespace reprise;
 using namespace reprise::c;
@@ -103,6 +104,31 @@ reprise_status* reprise_copy(reprise_device* device, void* to, const void* from,
     open.copies->copy(&required(static_cast<std::byte*>(to), "to"),
                       &required(static_cast<const std::byte*>(from), "from"), bytes);
     open.copies->wait();
+  });
+}
+
+reprise_status* reprise_communicator_id_create(reprise_device* device,
+                                               reprise_communicator_id* id) {
+  static_assert(sizeof id->bytes == kCommunicatorIdBytes);
+  return guarded([&] {
+    char* bytes = required(id, "id").bytes;
+    required(device, "device")
+        .open->device->new_communicator_id()
+        .copy(bytes, kCommunicatorIdBytes);
+  });
+}
+
+reprise_status* reprise_device_join(reprise_device* device, const reprise_communicator_id* id,
+                                    int32_t rank, int32_t rank_count, double timeout) {
+  return guarded([&] {
+    OpenDevice& open = *required(device, "device").open;
+    if (rank < 0 || rank >= rank_count)
+      throw InputError(strf("there is no rank {} of {}", rank, rank_count));
+    std::shared_ptr<Communicator> joined = open.device->join_communicator(
+        {std::string(required(id, "id").bytes, kCommunicatorIdBytes), rank, rank_count,
+         std::min(timeout_of(timeout).value_or(kLongestWait), kLongestWait)});
+    const std::scoped_lock lock(open.compiling);
+    open.communicator.swap(joined);
   });
 }
 

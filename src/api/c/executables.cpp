@@ -3,6 +3,7 @@
 #include "api/c/handles.h"
 #include "api/c/status.h"
 #include "api/c/tensors.h"
+#include "plan/walk.h"
 
 using namespace reprise;
 using namespace reprise::c;
@@ -97,6 +98,7 @@ reprise_status* reprise_compile(reprise_device* device, const reprise_compile_op
     Plan plan =
         program.plan_for(*open->device, tuning, [&](const std::string& text) { notice = text; });
     Executable ready(open->shared(), std::move(plan), runtime);
+    if (open->communicator && has_collectives(ready.plan())) ready.use(open->communicator);
     compiling.unlock();
     std::vector<Parameter> parameters = program.parameters();
     made = new reprise_executable{open,

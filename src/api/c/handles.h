@@ -23,6 +23,8 @@ struct OpenDevice : std::enable_shared_from_this<OpenDevice> {
   std::string name;
   // The compiler and the tuner take one thread at a time.
   std::mutex compiling;
+  // For the programs to come. Guarded by `compiling`.
+  std::shared_ptr<Communicator> communicator;
   std::mutex copying;
   std::unique_ptr<Queue> copies;
   std::mutex allocating;

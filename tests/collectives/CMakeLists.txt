@@ -1,0 +1,1 @@
+reprise_test(collectives reprise_api reprise_test_support)
