@@ -41,6 +41,7 @@ mypy() {
 # Headers are checked through the sources that include them.
 clang_tidy() {
   need_build_tools ON
+  need_gloo
   tools/plugin.sh header
   # A folder of its own, so that -Werror does not rebuild build/.
   cmake --preset strict -B build/lint --log-level=NOTICE >/dev/null || return

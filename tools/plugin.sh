@@ -39,6 +39,7 @@ prepare() {
 
 build_wheel() {
   need_build_tools OFF
+  need_gloo
   need_venv build/wheel-venv pip
   rm -rf build/wheel
   # The same compiler and flags as in build/, so that ccache has the objects.

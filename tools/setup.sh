@@ -9,6 +9,8 @@ BUILD_PACKAGES=(
   libdlpack-dev:dlpack/dlpack.h gemmi-dev:gemmi/third_party/pocketfft_hdronly.h
 )
 TEST_PACKAGES=(libgtest-dev:gtest/gtest.h libgmock-dev:gmock/gmock.h pkg-config:pkg-config ccache:ccache)
+# For host devices in several processes. The plugin builds without it.
+GLOO_PACKAGE=libgloo-dev:gloo/context.h
 CUDNN_FRONTEND=nvidia-cudnn-frontend==1.18.0
 
 say() { echo "dev: $*" >&2; }
@@ -88,6 +90,8 @@ fetch_cudnn_frontend() {
     python3 -m zipfile --extract "$scratch"/*.whl "$scratch" &&
     mkdir -p "$target" && mv "$scratch/include" "$target" && rm -rf "$scratch"
 }
+
+need_gloo() { (need_packages "$GLOO_PACKAGE") || say "building without Gloo"; }
 
 # need_build_tools WITH_TESTS
 need_build_tools() {

@@ -6,6 +6,7 @@ import atexit
 import ctypes
 import math
 import sys
+import threading
 import time
 import traceback
 import uuid
@@ -23,7 +24,8 @@ TARGET = "reprise_python_callback"
 # A callback lives as long as the lowered program that names it, or any compiled one.
 _known: weakref.WeakValueDictionary[bytes, Callback] = weakref.WeakValueDictionary()
 _retained: list[Callback] = []
-_last_failure = ctypes.create_string_buffer(1)
+# By thread: each device calls from its own.
+_last_failures: dict[int, ctypes.Array[ctypes.c_char]] = {}
 
 
 class Callback:
@@ -64,13 +66,13 @@ def _retain(name: bytes, change: int) -> bool:
 
 
 def _invoke(name: bytes, operands: Any, results: Any) -> int | None:
-    global _last_failure
     try:
         _known[name](operands, results)
     except BaseException:
         message = f"a Python callback failed:\n{traceback.format_exc()}"
-        _last_failure = ctypes.create_string_buffer(message.encode(errors="replace"))
-        return ctypes.addressof(_last_failure)
+        failure = ctypes.create_string_buffer(message.encode(errors="replace"))
+        _last_failures[threading.get_ident()] = failure
+        return ctypes.addressof(failure)
     return None
 
 

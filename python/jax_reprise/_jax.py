@@ -32,6 +32,7 @@ def initialize() -> None:
         _register_platform()
         _register_callbacks()
         _register_linear_algebra()
+        _register_collectives()
     except (AttributeError, ImportError, TypeError) as error:
         raise RuntimeError(f"{untested}, whose internals differ: {error}") from error
 
@@ -42,8 +43,14 @@ def _register_platform() -> None:
 
     # Or JAX logs a warning at each start.
     xla_bridge._nonexperimental_plugins.add(PLATFORM)
-    xla_bridge.register_plugin(PLATFORM, library_path=str(_native.PLUGIN))
+    xla_bridge.register_plugin(PLATFORM, library_path=str(_native.PLUGIN), options=_client_options)
     mlir._platforms_with_donation.append(PLATFORM)
+
+
+def _client_options() -> dict[str, Any]:
+    """Where several processes share a machine, jax.distributed gives each its own GPUs."""
+    visible = jax.config.values.get("jax_cuda_visible_devices", "all")
+    return {} if visible == "all" else {"visible_devices": [int(i) for i in visible.split(",")]}
 
 
 def _register_callbacks() -> None:
@@ -81,6 +88,12 @@ def _emit_callback(
     """Side effects happen in program order in Reprise, so the token is only handed on."""
     from jax._src import core
     from jax._src.interpreters import mlir
+
+    if has_side_effect and getattr(ctx.module_context.axis_context, "num_devices", 1) > 1:
+        raise NotImplementedError(
+            "On several devices, Reprise runs a callback with side effects only inside "
+            "jax.shard_map or jax.pmap, once for each device"
+        )
 
     def stored(aval: Any) -> Any:
         aval = core.physical_aval(aval)
@@ -120,6 +133,14 @@ def _check_results(values: Sequence[Any], avals: Sequence[Any]) -> Sequence[Any]
                 )
         arrays.append(False if dtype == jax.dtypes.float0 else array)
     return arrays
+
+
+def _register_collectives() -> None:
+    from jax._src.interpreters import mlir
+    from jax._src.lax import parallel
+
+    # JAX lowers it for GPUs alone, though to plain StableHLO.
+    mlir.register_lowering(parallel.pbroadcast_p, parallel._pbroadcast_lowering, platform=PLATFORM)
 
 
 def _register_linear_algebra() -> None:

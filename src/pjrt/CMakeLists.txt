@@ -17,9 +17,16 @@ set_target_properties(reprise_pjrt PROPERTIES
   LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 
+if(TARGET reprise_gloo)
+  add_dependencies(reprise_pjrt reprise_gloo)
+endif()
+
 if(SKBUILD)
   # Where pip puts NVIDIA's libraries. The system's are found after those.
   set_target_properties(reprise reprise_pjrt PROPERTIES
-    INSTALL_RPATH "$ORIGIN/../nvidia/cu13/lib;$ORIGIN/../nvidia/cudnn/lib")
+    INSTALL_RPATH "$ORIGIN/../nvidia/cu13/lib;$ORIGIN/../nvidia/cudnn/lib;$ORIGIN/../nvidia/nccl/lib")
   install(TARGETS reprise reprise_pjrt DESTINATION jax_reprise COMPONENT wheel)
+  if(TARGET reprise_gloo)
+    install(TARGETS reprise_gloo DESTINATION jax_reprise COMPONENT wheel)
+  endif()
 endif()

@@ -1,29 +1,22 @@
 #include "pjrt/backend.h"
 
-#include <atomic>
 #include <cstdio>
+#include <map>
 #include <utility>
 
-#include "base/environment.h"
-#include "base/text.h"
 #include "device/devices.h"
 
 namespace reprise::pjrt {
 namespace {
 
-std::atomic<Backend*> opened_backend = nullptr;
+struct OpenBackends {
+  std::mutex mutex;
+  std::map<std::pair<bool, int>, Backend*> by_place;
+};
 
-std::shared_ptr<Device> open_device() {
-  const std::optional<std::string> name = environment_variable("REPRISE_DEVICE");
-  if (name == "host") return open_host_device();
-  if (name == "cuda") return open_cuda_device();
-  if (name) throw InputError(strf("REPRISE_DEVICE is '{}': expected cuda or host", *name));
-  try {
-    return open_cuda_device();
-  } catch (const RunError& error) {
-    notify(strf("using the host device: {}", error.what()));
-    return open_host_device();
-  }
+OpenBackends& open_backends() {
+  static auto* const backends = new OpenBackends;
+  return *backends;
 }
 
 }  // namespace
@@ -34,12 +27,23 @@ Backend::Backend(std::shared_ptr<Device> opened)
       blocks(*device, runs),
       transfers_(device->open_queue(std::nullopt)) {}
 
-Backend& Backend::open() {
-  static Backend* const backend = opened_backend = new Backend(open_device());
+Backend& Backend::open(bool on_gpu, int ordinal) {
+  const std::scoped_lock lock(open_backends().mutex);
+  Backend*& backend = open_backends().by_place[{on_gpu, ordinal}];
+  if (backend == nullptr) {
+    backend = new Backend(on_gpu ? open_cuda_device({.ordinal = ordinal}) : open_host_device());
+  }
   return *backend;
 }
 
-Backend* Backend::if_open() { return opened_backend; }
+std::vector<Backend*> Backend::all_open() {
+  const std::scoped_lock lock(open_backends().mutex);
+  std::vector<Backend*> backends;
+  for (const auto& [place, backend] : open_backends().by_place) {
+    if (backend != nullptr) backends.push_back(backend);
+  }
+  return backends;
+}
 
 void Backend::transfer(std::byte* to, const std::byte* from, int64_t bytes) {
   if (bytes == 0) return;

@@ -3,22 +3,22 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <vector>
 
 #include "pjrt/block_cache.h"
 #include "runtime/stream.h"
 
 namespace reprise::pjrt {
 
-// The process's one device, with the one stream on which all programs run in the order of their
+// One of the process's devices, with the one stream on which all programs run in the order of their
 // calls. It is never destroyed, since JAX frees arrays and programs in any order as it exits.
 class Backend {
  public:
-  // Opens the device that $REPRISE_DEVICE names, or else the GPU, or else the host.
-  static Backend& open();
-  // Null until then.
-  static Backend* if_open();
+  // Opens a GPU or a host device when it is first asked for.
+  static Backend& open(bool on_gpu, int ordinal);
+  static std::vector<Backend*> all_open();
 
-  // Between the host and the device, beside the stream. Done when it returns.
+  // From or to the host, or from another device, beside the stream. Done when it returns.
   void transfer(std::byte* to, const std::byte* from, int64_t bytes);
 
   const std::shared_ptr<Device> device;

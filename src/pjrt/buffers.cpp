@@ -39,7 +39,10 @@ void require_row_major(const PJRT_Buffer_MemoryLayout* layout, const TensorType&
 
 // The caller's memory is always copied, so it can never be donated.
 void upload(PJRT_Client_BufferFromHostBuffer_Args& call) {
-  Backend& backend = call.client->backend;
+  PJRT_Device& device = call.memory != nullptr   ? device_of(call.memory)
+                        : call.device != nullptr ? *call.device
+                                                 : *call.client->addressable_devices[0];
+  Backend& backend = device.backend();
   TensorType type = tensor_type(call.type, {call.dims, call.num_dims});
   require_row_major(call.device_layout, type);
   const std::span strides(call.byte_strides, call.num_byte_strides);
@@ -50,8 +53,7 @@ void upload(PJRT_Client_BufferFromHostBuffer_Args& call) {
   } else {
     backend.transfer(memory.get(), gather_elements(type, first, strides).data(), type.bytes());
   }
-  call.buffer =
-      new PJRT_Buffer(*call.client, std::move(type), std::move(memory), Outcome::success());
+  call.buffer = new PJRT_Buffer(device, std::move(type), std::move(memory), Outcome::success());
   call.done_with_host_buffer = new PJRT_Event{Outcome::success()};
 }
 
@@ -85,30 +87,35 @@ void download(PJRT_Buffer_ToHostBuffer_Args& call) {
   }
   auto* to = static_cast<std::byte*>(call.dst);
   call.event = new PJRT_Event{
-      once_written(*call.src, [&backend = call.src->client.backend, type, to](const auto* from) {
+      once_written(*call.src, [&backend = call.src->device.backend(), type, to](const auto* from) {
         backend.transfer(to, from, type.bytes());
         clear_spare_bits(type, to);
       })};
 }
 
-PJRT_Buffer* copy_of(const PJRT_Buffer& buffer) {
-  Backend& backend = buffer.client.backend;
-  const int64_t bytes = buffer.type.bytes();
-  const DeviceMemory copy = backend.blocks.allocate(bytes, BlockCache::Use::kNow);
-  // Later runs do not wait for transfers, so this waits here.
-  once_written(buffer, [&](const auto* from) {
-    backend.transfer(copy.get(), from, bytes);
-  })->wait();
-  return new PJRT_Buffer(buffer.client, buffer.type, copy, Outcome::success());
+PJRT_Buffer* copy_to(const PJRT_Buffer& buffer, PJRT_Device& device) {
+  return new PJRT_Buffer(device, buffer.type, copy_of(buffer, device.backend()),
+                         Outcome::success());
 }
 
 }  // namespace
 
+DeviceMemory copy_of(const PJRT_Buffer& buffer, Backend& destination) {
+  const int64_t bytes = buffer.type.bytes();
+  DeviceMemory copy = destination.blocks.allocate(bytes, BlockCache::Use::kNow);
+  once_written(buffer, [&](const auto* from) {
+    destination.transfer(copy.get(), from, bytes);
+  })->wait();
+  return copy;
+}
+
 void define_buffers(PJRT_Api& api) {
   define(api.PJRT_Client_BufferFromHostBuffer, [](auto& call) { upload(call); });
   define(api.PJRT_Buffer_ToHostBuffer, [](auto& call) { download(call); });
-  define(api.PJRT_Buffer_CopyToDevice, [](auto& call) { call.dst_buffer = copy_of(*call.buffer); });
-  define(api.PJRT_Buffer_CopyToMemory, [](auto& call) { call.dst_buffer = copy_of(*call.buffer); });
+  define(api.PJRT_Buffer_CopyToDevice,
+         [](auto& call) { call.dst_buffer = copy_to(*call.buffer, *call.dst_device); });
+  define(api.PJRT_Buffer_CopyToMemory,
+         [](auto& call) { call.dst_buffer = copy_to(*call.buffer, device_of(call.dst_memory)); });
   define(api.PJRT_Buffer_Destroy, [](auto& call) { delete call.buffer; });
   define(api.PJRT_Buffer_Delete, [](auto& call) { call.buffer->release(); });
   define(api.PJRT_Buffer_IsDeleted,
@@ -131,8 +138,8 @@ void define_buffers(PJRT_Api& api) {
   });
   define(api.PJRT_Buffer_OnDeviceSizeInBytes,
          [](auto& call) { call.on_device_size_in_bytes = call.buffer->type.bytes(); });
-  define(api.PJRT_Buffer_Device, [](auto& call) { call.device = call.buffer->client.device; });
-  define(api.PJRT_Buffer_Memory, [](auto& call) { call.memory = call.buffer->client.memory; });
+  define(api.PJRT_Buffer_Device, [](auto& call) { call.device = &call.buffer->device; });
+  define(api.PJRT_Buffer_Memory, [](auto& call) { call.memory = call.buffer->device.memory; });
   // Or NumPy would view the memory in place, and see it reused.
   define(api.PJRT_Buffer_IsOnCpu, [](auto& call) { call.is_on_cpu = false; });
   define(api.PJRT_Buffer_UnsafePointer, [](auto& call) {

@@ -7,13 +7,13 @@
 #include "pjrt/client.h"
 #include "pjrt/events.h"
 
-// An array on the device. Its elements are there once `written` has finished.
+// An array on a device. Its elements are there once `written` has finished.
 // NOLINTNEXTLINE(readability-identifier-naming)
 struct PJRT_Buffer {
  public:
-  PJRT_Buffer(PJRT_Client& client, reprise::TensorType type, reprise::DeviceMemory memory,
+  PJRT_Buffer(PJRT_Device& device, reprise::TensorType type, reprise::DeviceMemory memory,
               std::shared_ptr<reprise::pjrt::Outcome> written)
-      : client(client),
+      : device(device),
         type(std::move(type)),
         written(std::move(written)),
         memory_(std::move(memory)) {}
@@ -23,7 +23,7 @@ struct PJRT_Buffer {
   bool is_deleted() const;
   void release();
 
-  PJRT_Client& client;
+  PJRT_Device& device;
   const reprise::TensorType type;
   const std::shared_ptr<reprise::pjrt::Outcome> written;
 
@@ -31,3 +31,10 @@ struct PJRT_Buffer {
   mutable std::mutex mutex_;
   reprise::DeviceMemory memory_;
 };
+
+namespace reprise::pjrt {
+
+// Later runs do not wait for transfers, so this waits, for the buffer and then for its copy.
+DeviceMemory copy_of(const PJRT_Buffer& buffer, Backend& destination);
+
+}  // namespace reprise::pjrt

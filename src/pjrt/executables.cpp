@@ -3,13 +3,14 @@
 #include "base/hash.h"
 #include "pjrt/elements.h"
 #include "pjrt/entry_points.h"
-#include "pjrt/loaded_program.h"
+#include "pjrt/spread_program.h"
 
 // NOLINTBEGIN(readability-identifier-naming)
 struct PJRT_Executable {
-  std::shared_ptr<reprise::pjrt::LoadedProgram> program;
+  std::shared_ptr<reprise::pjrt::SpreadProgram> program;
   std::string options;
   std::string fingerprint;
+  std::string assignment;
   // Lists that the caller is lent.
   std::vector<PJRT_Buffer_Type> result_types;
   reprise::Dims result_dims;
@@ -19,7 +20,6 @@ struct PJRT_Executable {
 };
 
 struct PJRT_LoadedExecutable {
-  PJRT_Client& client;
   PJRT_Executable executable;
   bool is_deleted = false;
 };
@@ -32,13 +32,11 @@ struct PJRT_SerializedExecutable {
 namespace reprise::pjrt {
 namespace {
 
-// A DeviceAssignmentProto of one replica and one partition, on device 0.
-constexpr std::string_view kOnlyAssignment("\x08\x01\x10\x01\x1a\x03\x0a\x01\x00", 9);
-
 PJRT_LoadedExecutable* load(PJRT_Client& client, std::string_view bytes, std::string_view options) {
-  PJRT_Executable made{LoadedProgram::load(client.backend, bytes), std::string(options),
-                       content_digest(bytes)};
-  const Plan& plan = made.program->plan();
+  const Assignment assignment = assignment_in_options(client, options);
+  PJRT_Executable made{std::make_shared<SpreadProgram>(client, assignment, bytes),
+                       std::string(options), content_digest(bytes), proto_of(assignment)};
+  const Plan& plan = made.program->first().plan();
   for (const TensorType& type : plan.results) {
     made.result_types.push_back(buffer_type(type.dtype));
     made.result_dims.insert(made.result_dims.end(), type.dims.begin(), type.dims.end());
@@ -47,27 +45,34 @@ PJRT_LoadedExecutable* load(PJRT_Client& client, std::string_view bytes, std::st
   const size_t most = std::max(plan.arguments.size(), plan.results.size());
   made.memory_kinds.assign(most, kMemoryKind.data());
   made.memory_kind_sizes.assign(most, kMemoryKind.size());
-  return new PJRT_LoadedExecutable{client, std::move(made)};
+  return new PJRT_LoadedExecutable{std::move(made)};
 }
 
 void execute(PJRT_LoadedExecutable_Execute_Args& call) {
   PJRT_LoadedExecutable& loaded = *call.executable;
   if (loaded.is_deleted) throw InputError("the executable has been deleted");
-  if (call.num_devices != 1) throw InputError("Reprise runs a program on one device");
   const PJRT_ExecuteOptions& options = *call.options;
   if (options.num_send_ops + options.num_recv_ops > 0) {
     throw Unimplemented("Reprise does not serve JAX's send and recv callbacks");
   }
-  const std::shared_ptr<Outcome> outcome = loaded.executable.program->run(
-      loaded.client, {call.argument_lists[0], call.num_args},
-      {options.non_donatable_input_indices, options.num_non_donatable_input_indices},
-      call.output_lists[0]);
-  if (call.device_complete_events != nullptr)
-    call.device_complete_events[0] = new PJRT_Event{outcome};
+  loaded.executable.program->run(call);
+}
+
+std::string serialize(const PJRT_Executable& executable) {
+  std::string program = executable.program->first().serialize();
+  if (executable.program->assignment.devices == Dims{0}) return program;
+  return with_options({executable.options, program});
+}
+
+void give_signature(const std::string& signature, PJRT_Program& program) {
+  if (signature.empty()) throw Unimplemented("Reprise has no text of a compiled program");
+  give_text("mlir", program.format, program.format_size);
+  if (program.code != nullptr) signature.copy(program.code, program.code_size);
+  program.code_size = signature.size();
 }
 
 void report_memory(PJRT_Executable_GetCompiledMemoryStats_Args& call) {
-  const LoadedProgram& program = *call.executable->program;
+  const LoadedProgram& program = call.executable->program->first();
   auto* const fields = reinterpret_cast<char*>(&call);
   std::fill(reinterpret_cast<char*>(&call.generated_code_size_in_bytes), fields + call.struct_size,
             0);
@@ -84,8 +89,14 @@ void define_description(PJRT_Api& api) {
   define(api.PJRT_Executable_Destroy, [](auto& call) { delete call.executable; });
   define(api.PJRT_Executable_Name,
          [](auto& call) { give_text("main", call.executable_name, call.executable_name_size); });
-  define(api.PJRT_Executable_NumReplicas, [](auto& call) { call.num_replicas = 1; });
-  define(api.PJRT_Executable_NumPartitions, [](auto& call) { call.num_partitions = 1; });
+  define(api.PJRT_Executable_NumReplicas, [](auto& call) {
+    call.num_replicas = call.executable->program->assignment.grid.replicas;
+  });
+  define(api.PJRT_Executable_NumPartitions, [](auto& call) {
+    call.num_partitions = call.executable->program->assignment.grid.partitions;
+  });
+  define(api.PJRT_Executable_OptimizedProgram,
+         [](auto& call) { give_signature(call.executable->program->signature, *call.program); });
   define(api.PJRT_Executable_NumOutputs,
          [](auto& call) { call.num_outputs = call.executable->result_types.size(); });
   define(api.PJRT_Executable_OutputElementTypes, [](auto& call) {
@@ -103,7 +114,7 @@ void define_description(PJRT_Api& api) {
     call.memory_kind_sizes = call.executable->memory_kind_sizes.data();
   });
   define(api.PJRT_Executable_ParameterMemoryKinds, [](auto& call) {
-    call.num_parameters = call.executable->program->plan().arguments.size();
+    call.num_parameters = call.executable->program->first().plan().arguments.size();
     call.memory_kinds = call.executable->memory_kinds.data();
     call.memory_kind_sizes = call.executable->memory_kind_sizes.data();
   });
@@ -118,8 +129,7 @@ void define_description(PJRT_Api& api) {
     call.serialized_compile_options_deleter = [](PJRT_SerializedCompileOptions*) {};
   });
   define(api.PJRT_Executable_Serialize, [](auto& call) {
-    call.serialized_executable =
-        new PJRT_SerializedExecutable{call.executable->program->serialize()};
+    call.serialized_executable = new PJRT_SerializedExecutable{serialize(*call.executable)};
     call.serialized_executable_deleter = [](PJRT_SerializedExecutable* saved) { delete saved; };
     give_text(call.serialized_executable->bytes, call.serialized_bytes, call.serialized_bytes_size);
   });
@@ -137,10 +147,12 @@ void define_executables(PJRT_Api& api) {
                            {call.compile_options, call.compile_options_size});
   });
   define(api.PJRT_Executable_DeserializeAndLoad, [](auto& call) {
+    const SerializedParts saved =
+        split_serialized({call.serialized_executable, call.serialized_executable_size});
+    const std::string_view options(call.overridden_serialized_compile_options,
+                                   call.overridden_serialized_compile_options_size);
     call.loaded_executable =
-        load(*call.client, {call.serialized_executable, call.serialized_executable_size},
-             {call.overridden_serialized_compile_options,
-              call.overridden_serialized_compile_options_size});
+        load(*call.client, saved.program, options.empty() ? saved.options : options);
   });
   define(api.PJRT_LoadedExecutable_Execute, [](auto& call) { execute(call); });
   define(api.PJRT_LoadedExecutable_Destroy, [](auto& call) { delete call.executable; });
@@ -151,16 +163,17 @@ void define_executables(PJRT_Api& api) {
     call.executable = new PJRT_Executable(call.loaded_executable->executable);
   });
   define(api.PJRT_LoadedExecutable_AddressableDevices, [](auto& call) {
-    call.addressable_devices = &call.executable->client.device;
-    call.num_addressable_devices = 1;
+    call.addressable_devices = call.executable->executable.program->devices.data();
+    call.num_addressable_devices = call.executable->executable.program->devices.size();
   });
   define(api.PJRT_LoadedExecutable_AddressableDeviceLogicalIds, [](auto& call) {
-    static PJRT_LogicalDeviceIds only{0, 0};
-    call.addressable_device_logical_ids = &only;
-    call.num_addressable_device_logical_ids = 1;
+    std::vector<PJRT_LogicalDeviceIds>& ids = call.executable->executable.program->logical_ids;
+    call.addressable_device_logical_ids = ids.data();
+    call.num_addressable_device_logical_ids = ids.size();
   });
   define(api.PJRT_LoadedExecutable_GetDeviceAssignment, [](auto& call) {
-    give_text(kOnlyAssignment, call.serialized_bytes, call.serialized_bytes_size);
+    give_text(call.executable->executable.assignment, call.serialized_bytes,
+              call.serialized_bytes_size);
     call.serialized_device_assignment = nullptr;
     call.serialized_device_assignment_deleter = [](PJRT_DeviceAssignmentSerialized*) {};
   });

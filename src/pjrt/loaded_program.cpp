@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "ir/queries.h"
+#include "plan/walk.h"
 #include "tune/tuner.h"
 
 namespace reprise::pjrt {
@@ -38,16 +39,19 @@ bool recover(Stream& stream) {
 
 }  // namespace
 
-std::shared_ptr<LoadedProgram> LoadedProgram::load(Backend& backend, std::string_view bytes) {
-  const auto program = std::make_shared<const Program>(shared_copy(bytes), "the program");
-  const Module module = program->module();
+std::shared_ptr<LoadedProgram> LoadedProgram::load(PJRT_Device& place,
+                                                   const std::shared_ptr<const Program>& program,
+                                                   const Module& module,
+                                                   const LoadedProgram* twin) {
+  Backend& backend = place.backend();
   const std::scoped_lock lock(backend.compiling);
   Device& device = *backend.device;
   const auto make = [&] {
     Tuner tuner(device, {.enabled = is_worth_tuning(module)});
-    Plan plan = program->is_saved() ? program->plan_for(device, {}, notify)
-                                    : program->compile(module, tuner);
-    return std::make_shared<LoadedProgram>(backend, program, module, std::move(plan));
+    Plan plan = twin != nullptr       ? twin->plan_with_binaries()
+                : program->is_saved() ? program->plan_for(device, {}, notify)
+                                      : program->compile(module, tuner);
+    return std::make_shared<LoadedProgram>(place, program, module, std::move(plan));
   };
   try {
     return make();
@@ -60,12 +64,14 @@ std::shared_ptr<LoadedProgram> LoadedProgram::load(Backend& backend, std::string
   }
 }
 
-LoadedProgram::LoadedProgram(Backend& backend, std::shared_ptr<const Program> program,
+LoadedProgram::LoadedProgram(PJRT_Device& device, std::shared_ptr<const Program> program,
                              const Module& module, Plan plan)
-    : backend_(backend),
+    : device_(device),
+      backend_(device.backend()),
       program_(std::move(program)),
+      has_collectives_(has_collectives(plan)),
       callbacks_(plan),
-      executable_(backend.device, std::move(plan),
+      executable_(backend_.device, std::move(plan),
                   {.custom_calls = PythonCallbacks::custom_calls()}) {
   const Plan& made = this->plan();
   for (const HostAction action : {HostAction::kInfeed, HostAction::kOutfeed}) {
@@ -90,8 +96,26 @@ LoadedProgram::LoadedProgram(Backend& backend, std::shared_ptr<const Program> pr
   }
 }
 
-std::shared_ptr<Outcome> LoadedProgram::run(PJRT_Client& client,
-                                            std::span<PJRT_Buffer* const> arguments,
+void LoadedProgram::check(const PJRT_Buffer& argument, size_t position) const {
+  if (argument.type != plan().arguments[position]) {
+    throw InputError(strf("argument {}: expected {}, found {}", position,
+                          plan().arguments[position].str(), argument.type.str()));
+  }
+  if (&argument.device != &device_) {
+    throw InputError(strf("argument {} is on {}, and the program on {}", position,
+                          argument.device.description.name, device_.description.name));
+  }
+}
+
+void LoadedProgram::check(std::span<PJRT_Buffer* const> arguments) const {
+  check_count("takes", "argument", plan().arguments.size(), arguments.size());
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    check(*arguments[i], i);
+    arguments[i]->memory();
+  }
+}
+
+std::shared_ptr<Outcome> LoadedProgram::run(std::span<PJRT_Buffer* const> arguments,
                                             std::span<const int64_t> kept, PJRT_Buffer** results) {
   const std::vector<TensorType>& types = plan().results;
   check_count("takes", "argument", plan().arguments.size(), arguments.size());
@@ -101,10 +125,7 @@ std::shared_ptr<Outcome> LoadedProgram::run(PJRT_Client& client,
   std::vector<DeviceMemory> memory;
   memory.reserve(arguments.size() + types.size());
   for (size_t i = 0; i < arguments.size(); ++i) {
-    if (arguments[i]->type != plan().arguments[i]) {
-      throw InputError(strf("argument {}: expected {}, found {}", i, plan().arguments[i].str(),
-                            arguments[i]->type.str()));
-    }
+    check(*arguments[i], i);
     memory.push_back(arguments[i]->memory());
   }
   memory.resize(arguments.size() + types.size());
@@ -115,9 +136,13 @@ std::shared_ptr<Outcome> LoadedProgram::run(PJRT_Client& client,
   };
   std::vector<int32_t> overwritten;
   for (const Donation& donation : donations_) {
+    if (!donation.result || is_kept(donation)) continue;
     // Any holder beyond the buffer and this call is a download, or the same array passed twice.
-    if (!donation.result || is_kept(donation) || memory[donation.argument].use_count() > 2)
-      continue;
+    if (memory[donation.argument].use_count() > 2) {
+      if (!has_collectives_) continue;
+      // Other aliases would mean other graphs than those of the other ranks.
+      memory[donation.argument] = copy_of(*arguments[donation.argument], backend_);
+    }
     result_memory[*donation.result] = memory[donation.argument];
     overwritten.push_back(donation.argument);
   }
@@ -136,7 +161,7 @@ std::shared_ptr<Outcome> LoadedProgram::run(PJRT_Client& client,
     if (!is_kept(donation)) arguments[donation.argument]->release();
   }
   for (size_t i = 0; i < types.size(); ++i) {
-    results[i] = new PJRT_Buffer(client, types[i], std::move(result_memory[i]), outcome);
+    results[i] = new PJRT_Buffer(device_, types[i], std::move(result_memory[i]), outcome);
   }
   return outcome;
 }
@@ -169,9 +194,14 @@ int64_t LoadedProgram::aliased_bytes() const {
   return bytes;
 }
 
+Plan LoadedProgram::plan_with_binaries() const {
+  Plan whole = plan();
+  whole.binaries = executable_.binaries();
+  return whole;
+}
+
 std::string LoadedProgram::serialize() const {
-  Plan saved = plan();
-  saved.binaries = executable_.binaries();
+  Plan saved = plan_with_binaries();
   const std::scoped_lock lock(backend_.compiling);
   return program_->saved_bytes(*backend_.device, std::move(saved));
 }

@@ -13,16 +13,21 @@
 
 namespace reprise::pjrt {
 
-// A program from JAX, ready on the backend.
+// A program from JAX, ready on one device.
 class LoadedProgram : public std::enable_shared_from_this<LoadedProgram> {
  public:
-  // From a source in any format, or from serialize().
-  static std::shared_ptr<LoadedProgram> load(Backend& backend, std::string_view bytes);
-  LoadedProgram(Backend& backend, std::shared_ptr<const Program> program, const Module& module,
+  // `module` is the program's. A twin, on a device of the same kind, lends its plan.
+  static std::shared_ptr<LoadedProgram> load(PJRT_Device& device,
+                                             const std::shared_ptr<const Program>& program,
+                                             const Module& module, const LoadedProgram* twin);
+  LoadedProgram(PJRT_Device& device, std::shared_ptr<const Program> program, const Module& module,
                 Plan plan);
 
+  void use(std::shared_ptr<Communicator> communicator) { executable_.use(std::move(communicator)); }
+  // Throws what run() would, for arguments that do not fit.
+  void check(std::span<PJRT_Buffer* const> arguments) const;
   // Queues a run, and fills `results`. Donated arguments are deleted, unless they are among `kept`.
-  std::shared_ptr<Outcome> run(PJRT_Client& client, std::span<PJRT_Buffer* const> arguments,
+  std::shared_ptr<Outcome> run(std::span<PJRT_Buffer* const> arguments,
                                std::span<const int64_t> kept, PJRT_Buffer** results);
 
   const Plan& plan() const { return executable_.plan(); }
@@ -37,12 +42,16 @@ class LoadedProgram : public std::enable_shared_from_this<LoadedProgram> {
     std::optional<size_t> result;
   };
 
+  void check(const PJRT_Buffer& argument, size_t position) const;
+  Plan plan_with_binaries() const;
   void submit(std::span<PJRT_Buffer* const> arguments, const Buffers& buffers,
               const std::shared_ptr<Outcome>& outcome);
 
+  PJRT_Device& device_;
   Backend& backend_;
   const std::shared_ptr<const Program> program_;
   std::vector<Donation> donations_;
+  const bool has_collectives_;
   const PythonCallbacks callbacks_;
   Executable executable_;
 };

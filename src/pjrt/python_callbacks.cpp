@@ -1,5 +1,6 @@
 #include "pjrt/python_callbacks.h"
 
+#include <algorithm>
 #include <atomic>
 
 #include "pjrt/backend.h"
@@ -13,7 +14,7 @@ constexpr const char* kTarget = "reprise_python_callback";
 
 // Adds to the count of a function's users, and returns whether there is such a function.
 using Retain = bool (*)(const char* name, int change);
-// Returns null, or a message that lasts until its next call.
+// Returns null, or a message that lasts until the thread's next call.
 using Invoke = const char* (*)(const char* name, std::byte* const* operands,
                                std::byte* const* results);
 
@@ -67,16 +68,18 @@ void reprise_pjrt_set_callbacks(reprise::pjrt::Retain retain, reprise::pjrt::Inv
 }
 
 void reprise_pjrt_cancel() {
-  auto* backend = reprise::pjrt::Backend::if_open();
-  try {
-    if (backend != nullptr) backend->stream->cancel();
-  } catch (const reprise::RunError& error) {
-    reprise::pjrt::notify(error.what());
+  for (reprise::pjrt::Backend* backend : reprise::pjrt::Backend::all_open()) {
+    try {
+      backend->stream->cancel();
+    } catch (const reprise::RunError& error) {
+      reprise::pjrt::notify(error.what());
+    }
   }
 }
 
 bool reprise_pjrt_is_idle() {
-  const auto* backend = reprise::pjrt::Backend::if_open();
-  return backend == nullptr || backend->runs.ended() >= backend->runs.begun();
+  return std::ranges::all_of(reprise::pjrt::Backend::all_open(), [](const auto* backend) {
+    return backend->runs.ended() >= backend->runs.begun();
+  });
 }
 }

@@ -1,0 +1,102 @@
+#include "pjrt/spread_program.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/text.h"
+#include "pjrt/sharded_signature.h"
+#include "plan/walk.h"
+
+namespace reprise::pjrt {
+namespace {
+
+void abandon(const Team::Communicators& communicators, const std::exception_ptr& failure) {
+  try {
+    std::rethrow_exception(failure);
+  } catch (const std::exception& error) {
+    for (const auto& communicator : communicators) communicator->abandon(error.what());
+  }
+}
+
+}  // namespace
+
+SpreadProgram::SpreadProgram(PJRT_Client& client, Assignment assigned, std::string_view bytes)
+    : assignment(std::move(assigned)), client_(client) {
+  const DeviceGrid& grid = assignment.grid;
+  const auto program = std::make_shared<const Program>(
+      shared_copy(bytes), "the program", grid.ranks() > 1 ? Spread::kAsStated : Spread::kIfItMust);
+  const Module module = program->module();
+  if (module.grid.replicas != grid.replicas || module.grid.partitions != grid.partitions) {
+    throw InputError(strf("the program is for {} by {} devices, and is assigned {} by {}",
+                          module.grid.replicas, module.grid.partitions, grid.replicas,
+                          grid.partitions));
+  }
+  if (grid.partitions > 1) signature = sharded_signature(module);
+  for (int64_t rank = 0; rank < grid.ranks(); ++rank) {
+    PJRT_Device& device = client.device_with_id(assignment.devices[rank]);
+    if (!device.is_addressable()) continue;
+    const bool is_twin =
+        !devices.empty() && devices[0]->description.site.kind == device.description.site.kind;
+    programs_.push_back(LoadedProgram::load(device, program, module, is_twin ? &first() : nullptr));
+    devices.push_back(&device);
+    logical_ids.push_back(
+        {static_cast<int>(rank / grid.partitions), static_cast<int>(rank % grid.partitions)});
+  }
+  if (devices.empty()) throw InputError("none of the program's devices is in this process");
+}
+
+void SpreadProgram::run(const PJRT_LoadedExecutable_Execute_Args& call) {
+  if (call.num_devices != devices.size() ||
+      (call.execute_device != nullptr && call.execute_device != devices[0])) {
+    throw InputError("a program runs on the devices that it was compiled for, and on all at once");
+  }
+  if (assignment.devices.size() > 1) return run_on_all(call);
+  std::shared_ptr<Outcome> outcome = run_on(0, call);
+  if (call.device_complete_events != nullptr)
+    call.device_complete_events[0] = new PJRT_Event{std::move(outcome)};
+}
+
+std::shared_ptr<Outcome> SpreadProgram::run_on(size_t device,
+                                               const PJRT_LoadedExecutable_Execute_Args& call) {
+  const PJRT_ExecuteOptions& options = *call.options;
+  return programs_[device]->run(
+      {call.argument_lists[device], call.num_args},
+      {options.non_donatable_input_indices, options.num_non_donatable_input_indices},
+      call.output_lists[device]);
+}
+
+// A device that is left out of a run must not leave the others waiting, nor meet them in its next.
+void SpreadProgram::run_on_all(const PJRT_LoadedExecutable_Execute_Args& call) {
+  const std::scoped_lock lock(client_.spreading);
+  for (size_t i = 0; i < devices.size(); ++i)
+    programs_[i]->check({call.argument_lists[i], call.num_args});
+  if (has_collectives(first().plan())) connect();
+  std::vector<std::shared_ptr<Outcome>> outcomes;
+  try {
+    while (outcomes.size() < devices.size()) {
+      outcomes.push_back(run_on(outcomes.size(), call));
+      if (const std::exception_ptr error = outcomes.back()->error()) abandon(communicators_, error);
+    }
+  } catch (...) {
+    abandon(communicators_, std::current_exception());
+    for (size_t i = 0; i < outcomes.size(); ++i) {
+      for (PJRT_Buffer* result : std::span(call.output_lists[i], first().plan().results.size()))
+        delete result;
+    }
+    throw;
+  }
+  for (size_t i = 0; i < outcomes.size() && call.device_complete_events != nullptr; ++i) {
+    call.device_complete_events[i] = new PJRT_Event{outcomes[i]};
+  }
+}
+
+// At the first run, since a process may compile what the others do not.
+void SpreadProgram::connect() {
+  Team& team = Team::of(client_, assignment.devices);
+  const Team::Communicators& current = team.communicators();
+  if (current == communicators_) return;
+  team.on_each_member([&](size_t member) { programs_[member]->use(current[member]); });
+  communicators_ = current;
+}
+
+}  // namespace reprise::pjrt

@@ -1,0 +1,126 @@
+import os
+import socket
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+FOLDER = Path(__file__).parent
+
+
+def test_four_host_devices_in_one_process():
+    cases = FOLDER / "on_several_devices.py"
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "--quiet", "-p", "no:cacheprovider", cases],
+        env={**os.environ, "REPRISE_DEVICE": "host", "REPRISE_HOST_DEVICES": "4"},
+        timeout=900,
+        check=False,
+    )
+    assert done.returncode == 0
+
+
+@pytest.mark.parametrize("name", ["REPRISE_HOST_DEVICES", "REPRISE_PEER_TIMEOUT"])
+def test_a_bad_variable_is_named(python, name):
+    assert f"{name} is '0'" in python("import jax; jax.devices()", **{name: "0"}).stderr
+
+
+PREAMBLE = """
+import os, signal, sys, time
+import jax, numpy as np, sharded_models
+from jax.sharding import PartitionSpec as P
+
+jax.distributed.initialize(ADDRESS, 2, PROCESS, coordinator_bind_address=ADDRESS)
+
+def add_up():
+    mesh = sharded_models.line_of_devices()
+    summing = jax.shard_map(lambda a: jax.lax.psum(a, "x"), mesh=mesh, in_specs=P("x"), out_specs=P())
+    return float(jax.jit(summing)(sharded_models.place(np.ones(4, "f"), mesh, P("x")))[0])
+
+def fails():
+    # It leaves at once, since jax.distributed would wait for the other process.
+    try:
+        add_up()
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        print(error, flush=True)
+        os._exit(3)
+"""
+
+
+@pytest.fixture
+def two_processes():
+    """Starts a script in each, with two host devices, on the loopback interface."""
+    started = []
+
+    def start(*scripts, timeout=120):
+        with socket.create_server(("127.0.0.1", 0)) as server:
+            address = f"127.0.0.1:{server.getsockname()[1]}"
+        environment = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")} | {
+            "JAX_PLATFORMS": "reprise",
+            "REPRISE_DEVICE": "host",
+            "REPRISE_HOST_DEVICES": "2",
+            "REPRISE_PEER_TIMEOUT": str(timeout),
+            "GLOO_SOCKET_IFNAME": "lo",
+        }
+        for process, script in enumerate(scripts):
+            text = f"ADDRESS, PROCESS = {address!r}, {process}{PREAMBLE}{textwrap.dedent(script)}"
+            started.append(
+                subprocess.Popen(
+                    [sys.executable, "-B", "-c", text],
+                    cwd=FOLDER,
+                    env=environment,
+                    stdout=subprocess.PIPE,
+                    text=True,
+                )
+            )
+        return started
+
+    yield start
+    for process in started:
+        process.kill()
+        process.communicate()
+
+
+def failure_of(process):
+    output = process.communicate(timeout=90)[0]
+    assert process.returncode == 3
+    return output
+
+
+def test_two_processes_match_one_device(two_processes):
+    script = """
+        assert [device.process_index for device in jax.devices()] == [0, 0, 1, 1]
+        assert [device.id for device in jax.local_devices()] == [2 * PROCESS, 2 * PROCESS + 1]
+        sharded_models.check_data_parallel_training()
+        sharded_models.check_tensor_parallel_mlp()
+        from jax.experimental import multihost_utils
+        assert list(multihost_utils.process_allgather(np.int32(PROCESS + 5))) == [5, 6]
+    """
+    assert [process.wait(300) for process in two_processes(script, script)] == [0, 0]
+
+
+def test_a_killed_process_is_an_error_in_the_other(two_processes):
+    survivor, victim = two_processes(
+        """
+        assert add_up() == 4
+        print(flush=True)
+        fails()
+        """,
+        "add_up(); time.sleep(300)",
+    )
+    survivor.stdout.readline()
+    victim.kill()
+    assert "left" in failure_of(survivor)
+
+
+def test_a_process_that_stops_taking_part_is_an_error_after_the_timeout(two_processes):
+    survivor, _ = two_processes(
+        "assert add_up() == 4; fails()", "add_up(); time.sleep(300)", timeout=8
+    )
+    assert "late" in failure_of(survivor)
+
+
+def test_a_process_that_never_arrives_is_an_error_after_the_timeout(two_processes):
+    survivor, _ = two_processes("fails()", "jax.devices(); time.sleep(300)", timeout=5)
+    assert "did not arrive within 5 s" in failure_of(survivor)
