@@ -118,30 +118,28 @@ void Feed::reset() {
 }
 
 void Feed::deliver(const HostThunk& thunk, const Bindings& bindings, Queue& queue) {
-  if (thunk.is_batch) return deliver_batch(thunk, bindings, queue);
-  const Entry entry = std::move(take(&known(thunk.result_types), {}, &queue)[0]);
-  for (size_t i = 0; i < thunk.results.size(); ++i) {
-    queue.copy(bindings.address(thunk.results[i]), entry.leaves[i].get(), thunk.results[i].bytes);
-  }
-  queue.wait();
-}
-
-// The leaves of a batch are too small to have been uploaded early.
-void Feed::deliver_batch(const HostThunk& thunk, const Bindings& bindings, Queue& queue) {
   const Signature& types = known(thunk.result_types);
-  const int64_t room = types.empty() ? 1 : thunk.results[0].bytes / types[0].bytes();
-  const std::vector<Entry> entries = take(&types, {}, &queue, room);
+  const bool stacks = thunk.is_batch && !types.empty();
+  const std::vector<Entry> entries =
+      take(&types, {}, &queue, stacks ? thunk.results[0].bytes / types[0].bytes() : 1);
   const auto count = static_cast<int32_t>(entries.size());
-  std::vector<std::vector<std::byte>> stacks(types.size());
+  std::vector<std::shared_ptr<std::byte>> stacked;
   for (size_t i = 0; i < types.size(); ++i) {
-    for (const Entry& entry : entries) {
-      stacks[i].insert(stacks[i].end(), entry.leaves[i].get(),
-                       entry.leaves[i].get() + types[i].bytes());
+    const int64_t bytes = types[i].bytes();
+    std::byte* from = entries[0].leaves[i].get();
+    // The leaves of a batch are too small to have been uploaded early.
+    if (count > 1) {
+      from = stacked.emplace_back(host_memory(count * bytes)).get();
+      for (int32_t row = 0; row < count; ++row) {
+        std::copy_n(entries[row].leaves[i].get(), bytes, from + row * bytes);
+      }
     }
-    queue.copy(bindings.address(thunk.results[i]), stacks[i].data(), std::ssize(stacks[i]));
+    queue.copy(bindings.address(thunk.results[i]), from, count * bytes);
   }
-  queue.copy(bindings.address(thunk.results.back()), reinterpret_cast<const std::byte*>(&count),
-             sizeof count);
+  if (thunk.is_batch) {
+    queue.copy(bindings.address(thunk.results.back()), reinterpret_cast<const std::byte*>(&count),
+               sizeof count);
+  }
   queue.wait();
 }
 

@@ -60,7 +60,6 @@ class Feed {
   // At least one.
   std::vector<Entry> take(const Signature* types, Timeout timeout, const Queue* run,
                           int64_t most = 1);
-  void deliver_batch(const HostThunk& thunk, const Bindings& bindings, Queue& queue);
   // Those from `first` up to `end` of the thunk's operands.
   std::vector<Entry> download(const HostThunk& thunk, const Bindings& bindings, Queue& queue,
                               int64_t first, int64_t end) const;
