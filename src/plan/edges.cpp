@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bitset>
 #include <map>
-#include <numeric>
 #include <utility>
 #include <vector>
 
@@ -55,14 +54,14 @@ constexpr int kHorizon = 2048;
 // Bit d says that the thunk d places earlier is an ancestor.
 using Ancestors = std::bitset<kHorizon>;
 
-}  // namespace
-
-void derive_edges(Sequence& sequence) {
+// What each thunk waits for, if the sequence runs so many times in a row.
+std::vector<std::vector<int>> edges_of(const Sequence& sequence, size_t trips) {
+  std::vector<std::vector<int>> edges(trips * sequence.size());
   std::map<std::pair<Space, int>, AccessHistory> histories;
-  std::vector<Ancestors> ancestors(sequence.size());
+  std::vector<Ancestors> ancestors(edges.size());
   int last_with_effect = -1;
-  for (int i = 0; i < std::ssize(sequence); ++i) {
-    Thunk& thunk = sequence[i];
+  for (int i = 0; i < std::ssize(edges); ++i) {
+    const Thunk& thunk = sequence[i % sequence.size()];
     std::vector<int> conflicts;
     for (const Slice& slice : thunk.reads) {
       if (slice.bytes == 0 || (slice.space != Space::kResult && slice.space != Space::kArena)) {
@@ -80,32 +79,30 @@ void derive_edges(Sequence& sequence) {
     std::sort(conflicts.begin(), conflicts.end(), std::greater());
     conflicts.erase(std::unique(conflicts.begin(), conflicts.end()), conflicts.end());
 
-    thunk.after.clear();
     for (const int earlier : conflicts) {
       const int distance = i - earlier;
       if (distance == 0 || (distance < kHorizon && ancestors[i][distance])) continue;
-      thunk.after.push_back(earlier);
+      edges[i].push_back(earlier);
       if (distance < kHorizon) ancestors[i] |= Ancestors(ancestors[earlier]).set(0) << distance;
     }
-    std::reverse(thunk.after.begin(), thunk.after.end());
+    std::ranges::reverse(edges[i]);
   }
+  return edges;
+}
+
+}  // namespace
+
+void derive_edges(Sequence& sequence) {
+  std::vector<std::vector<int>> edges = edges_of(sequence, 1);
+  for (size_t i = 0; i < edges.size(); ++i) sequence[i].after = std::move(edges[i]);
 }
 
 std::vector<std::vector<int>> edges_across_trips(const Sequence& sequence) {
   const auto count = static_cast<int>(sequence.size());
-  std::vector<std::vector<int>> edges;
-  // A plan that was not compiled may have edges but no slices. Its trips do not overlap.
-  if (std::ranges::any_of(sequence, [](const Thunk& thunk) { return thunk.writes.empty(); })) {
-    std::vector<int> all(count);
-    std::iota(all.begin(), all.end(), -count);
-    for (const Thunk& thunk : sequence) edges.push_back(thunk.after.empty() ? all : thunk.after);
-    return edges;
-  }
-  Sequence twice = sequence;
-  twice.insert(twice.end(), sequence.begin(), sequence.end());
-  derive_edges(twice);
-  for (int i = count; i < 2 * count; ++i) {
-    for (int& earlier : edges.emplace_back(std::move(twice[i].after))) earlier -= count;
+  std::vector<std::vector<int>> edges = edges_of(sequence, 2);
+  edges.erase(edges.begin(), edges.begin() + count);
+  for (std::vector<int>& after : edges) {
+    for (int& earlier : after) earlier -= count;
   }
   return edges;
 }

@@ -104,6 +104,8 @@ Plan PlanWriter::finish(Sequence thunks) const {
 Thunk copy(const Slice& from, const Slice& to) { return {CopyThunk{from, to}}; }
 
 Thunk repeat(int64_t trips, const Slice& counter, Sequence body) {
+  // The edges between trips follow from slices, which these thunks do not list.
+  for (Thunk& thunk : body) thunk.writes.push_back(counter);
   return {WhileThunk{std::move(body), counter, trips}};
 }
 
