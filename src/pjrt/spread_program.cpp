@@ -12,7 +12,7 @@ namespace {
 
 void abandon(const Team::Communicators& communicators, const std::exception_ptr& failure) {
   try {
-    std::rethrow_exception(failure);
+    if (failure) std::rethrow_exception(failure);
   } catch (const std::exception& error) {
     for (const auto& communicator : communicators) communicator->abandon(error.what());
   }
@@ -75,7 +75,8 @@ void SpreadProgram::run_on_all(const PJRT_LoadedExecutable_Execute_Args& call) {
   try {
     while (outcomes.size() < devices.size()) {
       outcomes.push_back(run_on(outcomes.size(), call));
-      if (const std::exception_ptr error = outcomes.back()->error()) abandon(communicators_, error);
+      // On GPUs the others would learn of a failure only by their timeout.
+      outcomes.back()->then([all = communicators_](const auto& failure) { abandon(all, failure); });
     }
   } catch (...) {
     abandon(communicators_, std::current_exception());

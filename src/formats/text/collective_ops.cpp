@@ -42,6 +42,7 @@ Groups read_id_groups(const WrittenOp& op, int64_t count, std::string_view count
     op.place.fail(strf("{}: expected a table of device ids, found {}", op.name, type.str()));
   }
   Groups groups(type.dims[0]);
+  int64_t listed = 0;
   for (int64_t i = 0; i < type.elements(); ++i) {
     const int64_t id = ids.integer(ids.elements() == 1 ? 0 : i);
     if (id == -1) continue;
@@ -49,11 +50,11 @@ Groups read_id_groups(const WrittenOp& op, int64_t count, std::string_view count
       op.place.fail(
           strf("{} names device {}, and the module's {} is {}", op.name, id, counted, count));
     }
+    // The verifier finds repeats, but only after each has become a group of ranks.
+    if (++listed > 2 * count) op.place.fail(strf("{} repeats device ids", op.name));
     groups[i / type.dims[1]].push_back(id);
   }
   std::erase_if(groups, [](const Dims& group) { return group.empty(); });
-  // A splat could otherwise stand for any number of ranks.
-  if (type.elements() > 2 * count * count) op.place.fail(strf("{} repeats device ids", op.name));
   return groups;
 }
 
@@ -162,7 +163,9 @@ Values collective(Region& region, WrittenOp& op) {
   Values results;
   for (int64_t i = 0; i < std::ssize(types); ++i) {
     if (stays) {
-      results.push_back(builder.convert(op.operands[i], types[i].dtype));
+      // A reducer may work in a wider type.
+      results.push_back(op.regions.empty() ? op.operands[i]
+                                           : builder.convert(op.operands[i], types[i].dtype));
     } else if (grid.ranks() == 1) {
       results.push_back(builder.splat(Array({types[i].dtype, {}}), op.operands[i]->type.dims));
     } else {
