@@ -18,6 +18,7 @@
 #include "compiler/thunks.h"
 #include "index/op_maps.h"
 #include "ir/queries.h"
+#include "passes/collectives/collectives.h"
 #include "passes/inline_calls.h"
 #include "passes/legalize/legalize.h"
 #include "passes/loops/loops.h"
@@ -71,6 +72,7 @@ Region lower(const Module& module, Target& target, const CompileOptions& options
              ContractionChoices& contractions, std::vector<Kernel>& loop_kernels) {
   Region body = inline_calls(module);
   if (!options.fold_constants) hide_constants(body);
+  lower_collectives(body, module.grid);
   legalize(body, [&](const Routine& routine) { return target.scratch_for(routine); });
   clean_up(body);  // Trip counts and invariant carries show only once constants are folded.
   lower_control_flow(body);
@@ -118,8 +120,7 @@ Plan compile(const Module& module, Target& target, const CompileOptions& options
   LibraryChoices choices;
   ContractionChoices contractions(target, forced(options.contractions, "REPRISE_TEST_CONTRACTIONS",
                                                  {"auto", "library", "generated"}));
-  // A library call that has no algorithm and a contraction that has lost do not return, so this
-  // ends.
+  // This ends: a library call without an algorithm, or a contraction that has lost, does not recur.
   for (;;) {
     std::vector<Kernel> loop_kernels;
     const Region body = lower(module, target, options, contractions, loop_kernels);
@@ -136,6 +137,7 @@ Plan compile(const Module& module, Target& target, const CompileOptions& options
     // Legalizing may have changed the types, though not the bytes.
     plan->arguments = types_of(module.entry().body.argument_values());
     plan->results = types_of(module.entry().body.results);
+    plan->ranks = static_cast<int>(module.grid.ranks());
     return std::move(*plan);
   }
 }
