@@ -30,13 +30,20 @@ END
 "$bin/reprise" run "$logs/probe.mlir" --device cuda >/dev/null || die "these tests need a GPU"
 
 programs=("$bin"/*_test)
+wrapper=()
 if [[ $mode == sanitize ]]; then
   have compute-sanitizer || die "compute-sanitizer, of the CUDA toolkit, is not on the PATH"
-  export REPRISE_TEST_WRAPPER="compute-sanitizer --error-exitcode 1 --tool ${words[0]:-memcheck}"
+  sanitizer=(compute-sanitizer --error-exitcode 1 --tool "${words[0]:-memcheck}")
   # That tool takes any barrier inside a WHILE node for a divergent one.
   [[ ${words[0]:-} != synccheck ]] || export REPRISE_TEST_MODE=streams
-  programs=("$bin/cases_test")
-  options=(--gtest_filter='*_cuda' "${options[@]}")
+  programs=("$bin/${words[1]:-cases}_test")
+  options=(--gtest_filter='*cuda' "${options[@]}")
+  # The cases run in processes of their own.
+  if [[ ${words[1]:-cases} == cases ]]; then
+    export REPRISE_TEST_WRAPPER=${sanitizer[*]}
+  else
+    wrapper=("${sanitizer[@]}")
+  fi
 elif ((${#words[@]})); then
   programs=()
   for suite in "${words[@]}"; do programs+=("$bin/${suite}_test"); done
@@ -50,8 +57,8 @@ cases=${REPRISE_SHARED:-../shared}/cases
 # run_shard PROGRAM INDEX
 run_shard() {
   local name=${1##*/}.$2 status=0
-  GTEST_TOTAL_SHARDS=$shard_count GTEST_SHARD_INDEX=$2 "$1" "${options[@]}" >"$logs/$name.log" 2>&1 ||
-    status=$?
+  GTEST_TOTAL_SHARDS=$shard_count GTEST_SHARD_INDEX=$2 "${wrapper[@]}" "$1" "${options[@]}" \
+    >"$logs/$name.log" 2>&1 || status=$?
   ((status == 0)) && return
   touch "$logs/$name.failed"
   echo "--- $name: exit status $status"

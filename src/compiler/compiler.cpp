@@ -94,7 +94,10 @@ Region lower(const Module& module, Target& target, const CompileOptions& options
   fuse_epilogues(body, target, std::ref(contractions));
   eliminate_dead_code(body);
   lower_pointwise_convolutions(body);
-  if (contractions.takes_depthwise()) generate_depthwise_convolutions(body, target);
+  if (contractions.are_generated()) {
+    generate_depthwise_convolutions(body, target);
+    align_attention(body);
+  }
   hoist_invariants(body);
   clean_up(body);  // Merges the transposes that dots look through.
   if (options.deterministic) order_scatters(body);

@@ -20,11 +20,8 @@ ContractionChoices::Key ContractionChoices::key_of(const Contraction& c) {
 
 bool ContractionChoices::operator()(const Contraction& contraction) {
   // The rows of such an lhs would be gathered element by element.
-  if (mode_ == Contractions::kLibrary ||
-      (mode_ == Contractions::kAuto &&
-       (contraction.lhs_transposed || !target_.kernel_limits().tensor_cores))) {
+  if (!are_generated() || (mode_ == Contractions::kAuto && contraction.lhs_transposed))
     return false;
-  }
   const auto [entry, is_new] = generated_.try_emplace(key_of(contraction));
   if (is_new) entry->second = pays(contraction);
   return entry->second;

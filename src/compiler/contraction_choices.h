@@ -18,7 +18,8 @@ class ContractionChoices {
   // A ContractionPolicy.
   bool operator()(const Contraction& contraction);
 
-  bool takes_depthwise() const {
+  // Whether any can be.
+  bool are_generated() const {
     return mode_ == Contractions::kGenerated ||
            (mode_ == Contractions::kAuto && target_.kernel_limits().tensor_cores);
   }

@@ -54,6 +54,10 @@ void lower_pointwise_convolutions(Region& body);
 // with.
 void generate_depthwise_convolutions(Region& body, const Target& target);
 
+// The softmax between two dots is restated in the layout of the first one's result, with the axis
+// that the second contracts last. Only so can the three become one kernel.
+void align_attention(Region& body);
+
 // Marks the scatters whose result would depend on the order of atomics as `ordered`.
 void order_scatters(Region& body);
 

@@ -79,10 +79,6 @@ Tensors random_consumers(OpWriter& w, Tensor y) {
   return results;
 }
 
-Tensor along_rows(OpWriter& w, const Tensor& row_values, const Dims& dims) {
-  return w.broadcast(row_values, dims, iota_dims(row_values.rank()));
-}
-
 }  // namespace
 
 Tensor dot(OpWriter& writer, const Tensor& lhs, int64_t lhs_axis, const Tensor& rhs,
@@ -164,26 +160,31 @@ TestProgram random_attention(uint64_t seed) {
   const Tensor q = projection(queries);
   const Tensor k = projection(keys);
   const Tensor v = projection(keys);
-  Tensor scores = w.convert(dot(w, q, 2, k, 2, 1, dtype), DType::kF32);
+  const int64_t ending = w.dice.below(3);
+  // Where the softmax has its heads, queries and keys.
+  const bool keys_first = ending != 1 && w.dice.percent(30);
+  const Dims axes = keys_first                                       ? Dims{0, 2, 1}
+                    : ending != 1 && heads > 1 && w.dice.percent(50) ? Dims{1, 0, 2}
+                                                                     : Dims{0, 1, 2};
+  Tensor scores = w.convert(
+      keys_first ? dot(w, k, 2, q, 2, 1, dtype) : w.transpose(dot(w, q, 2, k, 2, 1, dtype), axes),
+      DType::kF32);
+  const auto along_rows = [&](const Tensor& values, const Dims& dims) {
+    return w.broadcast(values, dims, other_axes(3, {axes[2]}));
+  };
   if (w.dice.percent(50)) {
     scores = w.map("add", {scores, w.broadcast(w.whole_numbers({DType::kF32, {queries, keys}}),
-                                               scores.dims(), {1, 2})});
+                                               scores.dims(), {axes[1], axes[2]})});
   }
-  const Tensor top = w.reduce("maximum", scores, w.scalar(DType::kF32, -999), {2});
+  const Tensor top = w.reduce("maximum", scores, w.scalar(DType::kF32, -999), {axes[2]});
   const Tensor weights =
-      w.map("maximum", w.map("subtract", {scores, along_rows(w, top, scores.dims())}), -20);
-  const Tensor narrow = w.convert(weights, dtype);
-  switch (w.dice.below(3)) {
-    case 0:
-      return w.finish({w.transpose(dot(w, v, 1, narrow, 2, 1, dtype), {2, 0, 1})});
-    case 1: {
-      const Tensor mixed = dot(w, narrow, 2, v, 1, 1, DType::kF32);
-      return w.finish(
-          {w.map("subtract", {mixed, along_rows(w, w.sum(weights, {2}), mixed.dims())})});
-    }
-    default:
-      return w.finish({dot(w, narrow, 2, v, 1, 1, dtype)});
-  }
+      w.map("maximum", w.map("subtract", {scores, along_rows(top, scores.dims())}), -20);
+  const Tensor narrow = w.transpose(w.convert(weights, dtype), axes);
+  if (ending == 0) return w.finish({w.transpose(dot(w, v, 1, narrow, 2, 1, dtype), {2, 0, 1})});
+  const Tensor mixed = dot(w, narrow, 2, v, 1, 1, ending == 1 ? DType::kF32 : dtype);
+  return w.finish({ending == 1
+                       ? w.map("subtract", {mixed, along_rows(w.sum(weights, {2}), mixed.dims())})
+                       : mixed});
 }
 
 }  // namespace reprise

@@ -12,7 +12,9 @@
 namespace reprise {
 namespace {
 
-constexpr size_t kMostVariants = 5;
+// Each takes a fifth of a second to build.
+constexpr size_t kMostVariants = 4;
+constexpr double kHopeless = 1.25;
 constexpr size_t kMostAttentionVariants = 3;
 // Of a row stage, for one instruction on one element.
 constexpr double kElementMicroseconds = 6e-6;
@@ -35,7 +37,9 @@ struct Ranker {
     const Contraction contraction = contraction_of(*stage.contraction);
     std::vector<Tilings> tilings;
     std::set<std::tuple<int64_t, int64_t, int64_t, int64_t>> seen;
-    for (const auto& [tiles, microseconds] : rank_tiles(contraction, setting(stage))) {
+    const std::vector<RankedTiles> ranked = rank_tiles(contraction, setting(stage));
+    for (const auto& [tiles, microseconds] : ranked) {
+      if (microseconds > kHopeless * ranked[0].microseconds) break;
       const TileSizes sizes(contraction, tiles);
       if (!seen.emplace(sizes.rows, sizes.grid[2], tiles.split, tiles.by_groups ? sizes.threads : 0)
                .second)
