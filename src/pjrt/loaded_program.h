@@ -17,7 +17,7 @@ namespace reprise::pjrt {
 class LoadedProgram : public std::enable_shared_from_this<LoadedProgram> {
  public:
   // `module` is the program's. A twin, on a device of the same kind, lends its plan.
-  static std::shared_ptr<LoadedProgram> load(PJRT_Device& device,
+  static std::shared_ptr<LoadedProgram> load(PJRT_Device& place,
                                              const std::shared_ptr<const Program>& program,
                                              const Module& module, const LoadedProgram* twin);
   LoadedProgram(PJRT_Device& device, std::shared_ptr<const Program> program, const Module& module,

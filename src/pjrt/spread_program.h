@@ -14,7 +14,7 @@ namespace reprise::pjrt {
 class SpreadProgram {
  public:
   // From a source in any format, or from LoadedProgram::serialize().
-  SpreadProgram(PJRT_Client& client, Assignment assignment, std::string_view bytes);
+  SpreadProgram(PJRT_Client& client, Assignment assigned, std::string_view bytes);
 
   // Queues a run on each device.
   void run(const PJRT_LoadedExecutable_Execute_Args& call);

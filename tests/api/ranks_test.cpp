@@ -25,7 +25,7 @@ module attributes {mhlo.num_partitions = 2 : i32} {
 TEST(JoinedDevices, RunOnTheirShardsFromASourceOrASavedFile) {
   const std::string saved = ::testing::TempDir() + "swap_halves.reprise";
   const Device first("host");
-  Executable(first, source(kSwapHalves)).save(saved.c_str());
+  Executable(first, source(kSwapHalves)).save(saved);
   const reprise_communicator_id id = first.create_communicator_id();
   const auto run_as = [&](int32_t rank, Pair half) {
     const Device device("host");

@@ -4,6 +4,7 @@ import functools
 
 import jax
 import jax.numpy as jnp
+import jax_reprise
 import numpy as np
 import pytest
 import sharded_models
@@ -12,8 +13,6 @@ from jax.experimental import serialize_executable
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 from numpy.testing import assert_array_equal
-
-import jax_reprise
 
 jax.config.update("jax_num_cpu_devices", 8)
 COUNT = jax.device_count()

@@ -27,7 +27,7 @@ def test_a_bad_variable_is_named(python, name):
 
 
 PREAMBLE = """
-import os, signal, sys, time
+import os, time
 import jax, numpy as np, sharded_models
 from jax.sharding import PartitionSpec as P
 
@@ -35,8 +35,8 @@ jax.distributed.initialize(ADDRESS, 2, PROCESS, coordinator_bind_address=ADDRESS
 
 def add_up():
     mesh = sharded_models.line_of_devices()
-    summing = jax.shard_map(lambda a: jax.lax.psum(a, "x"), mesh=mesh, in_specs=P("x"), out_specs=P())
-    return float(jax.jit(summing)(sharded_models.place(np.ones(4, "f"), mesh, P("x")))[0])
+    total = jax.shard_map(lambda a: jax.lax.psum(a, "x"), mesh=mesh, in_specs=P("x"), out_specs=P())
+    return float(jax.jit(total)(sharded_models.place(np.ones(4, "f"), mesh, P("x")))[0])
 
 def fails():
     # It leaves at once, since jax.distributed would wait for the other process.
