@@ -57,6 +57,8 @@ class Softmax {
     return order;
   }
 
+  bool transposes() const { return transposes_; }
+
   // transpose(value, order), with the transpose moved up to the scores.
   Value* transposed(Builder& builder, Value* value, const Dims& order) {
     Value*& known = transposed_[{value, order}];
@@ -97,6 +99,7 @@ class Softmax {
         follows |= search(op.operands[i]);
       }
       if (follows) inner_uses_[value] = 0;
+      transposes_ |= follows && op.kind == OpKind::kTranspose;
       reduces_ |= follows && op.kind == OpKind::kReduce;
     }
     if (follows_scores(value)) ++inner_uses_[value];
@@ -131,6 +134,7 @@ class Softmax {
   UseCounts inner_uses_;
   int dots_ = 0;
   bool reduces_ = false;
+  bool transposes_ = false;
   std::map<std::pair<const Value*, Dims>, Value*> transposed_;
   std::unordered_map<const Value*, Value*> of_rows_;
 };
@@ -173,11 +177,12 @@ void align_attention(Region& body) {
     for (size_t side = 0; op.kind == OpKind::kDotGeneral && side < 2; ++side) {
       const Dims& keys = op.attributes.dims(side == 0 ? "lhs_contracting_dimensions"
                                                       : "rhs_contracting_dimensions");
-      std::optional<Dims> order = Softmax(op.operands[side]).order_of_scores(uses);
+      const Softmax softmax(op.operands[side]);
+      std::optional<Dims> order = softmax.order_of_scores(uses);
       if (!order || keys.size() != 1) continue;
       std::erase(*order, keys[0]);
       order->push_back(keys[0]);
-      if (!std::ranges::is_sorted(*order)) orders[&op] = {side, *order};
+      if (softmax.transposes() || !std::ranges::is_sorted(*order)) orders[&op] = {side, *order};
     }
   });
   rewrite(body, [&](Builder& builder, Op& op) -> std::optional<Values> {

@@ -8,10 +8,10 @@ namespace {
 
 DType random_dtype(Dice& dice) { return dice.one_of({DType::kBF16, DType::kF16, DType::kF32}); }
 
-// Half of them allow vector loads.
+// Most allow vector loads, and few fill their tiles.
 int64_t random_size(Dice& dice, int64_t least, int64_t most) {
   const int64_t size = dice.between(least, most);
-  return dice.percent(50) ? round_up(size, 8) : size;
+  return dice.percent(65) ? round_up(size, 8) : size;
 }
 
 Tensor slice_of_larger(OpWriter& w, const TensorType& type) {
@@ -79,6 +79,19 @@ Tensors random_consumers(OpWriter& w, Tensor y) {
   return results;
 }
 
+// Each type and each layout of rhs in turn.
+TestProgram broad_matmul(uint64_t seed) {
+  OpWriter w(seed);
+  const DType dtype = seed / 5 % 2 == 0 ? DType::kBF16 : DType::kF16;
+  const auto rhs_axis = static_cast<int64_t>(seed / 10 % 2);
+  const int64_t k = 8 * w.dice.between(30, 50);
+  Dims rhs(2, 8 * w.dice.between(7, 16));
+  rhs[rhs_axis] = k;
+  const Tensor lhs = random_operand(w, {dtype, {w.dice.between(100, 128), k}});
+  return w.finish(random_consumers(
+      w, dot(w, lhs, 1, w.whole_numbers({dtype, rhs}, -2, 2), rhs_axis, 0, dtype)));
+}
+
 }  // namespace
 
 Tensor dot(OpWriter& writer, const Tensor& lhs, int64_t lhs_axis, const Tensor& rhs,
@@ -95,12 +108,14 @@ Tensor dot(OpWriter& writer, const Tensor& lhs, int64_t lhs_axis, const Tensor& 
 }
 
 TestProgram random_matmul(uint64_t seed) {
+  if (is_broad(seed)) return broad_matmul(seed);
   OpWriter w(seed);
   const DType dtype = random_dtype(w.dice);
   const Dims batch = w.dice.percent(30) ? Dims{w.dice.between(2, 3)} : Dims{};
-  const int64_t m = random_size(w.dice, 17, 80);
-  const int64_t n = random_size(w.dice, 17, 80);
-  const int64_t k = random_size(w.dice, 16, w.dice.percent(30) ? 700 : 150);
+  const int64_t m = random_size(w.dice, 17, is_deep(seed) ? 40 : 100);
+  const int64_t n = random_size(w.dice, 17, is_deep(seed) ? 24 : 80);
+  const int64_t k = is_deep(seed) ? random_size(w.dice, 2500, 4000)
+                                  : random_size(w.dice, 16, w.dice.percent(30) ? 700 : 150);
   const bool lhs_transposed = w.dice.percent(20);
   const bool rhs_transposed = w.dice.percent(40);
   const Tensor lhs =
@@ -127,7 +142,9 @@ TestProgram random_window(uint64_t seed) {
                 .output_axes = data,
                 .input_dilations = Dims(rank, 1),
                 .result = dtype};
-  const int64_t channels = w.dice.one_of<int64_t>({3, 5, 8, 24, 32, 32, 64});
+  const int64_t channels = is_deep(seed) && rank < 3
+                               ? w.dice.one_of<int64_t>({512, 600})
+                               : w.dice.one_of<int64_t>({3, 5, 8, 24, 32, 32, 64});
   Dims image = {w.dice.between(1, 2), channels};
   Dims kernel = {random_size(w.dice, 9, 40), channels};
   for (int64_t axis = 0; axis < rank; ++axis) {

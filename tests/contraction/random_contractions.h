@@ -5,10 +5,17 @@
 // Programs of ragged sizes on small whole numbers, whose results are exact in any order of sums.
 namespace reprise {
 
-inline constexpr uint64_t kHostSweepSeeds = 16;
+inline constexpr uint64_t kHostSweepSeeds = 20;
+
+// Few results with long sums, which a large card splits among blocks.
+inline bool is_deep(uint64_t seed) { return seed % 5 == 1; }
+// Narrow operands as they lie in memory, large enough for warp groups.
+inline bool is_broad(uint64_t seed) { return seed % 5 == 3; }
 
 // The same small problem gets larger tiles on a card of fewer multiprocessors.
-inline int random_card_size(uint64_t seed) { return Dice(seed).one_of({1, 2, 4, 12, 40, 132}); }
+inline int random_card_size(uint64_t seed) {
+  return is_deep(seed) ? 132 : is_broad(seed) ? 4 : Dice(seed).one_of({1, 2, 4, 12, 40, 132});
+}
 
 // Each has one contraction, with random layouts, producers and consumers.
 TestProgram random_matmul(uint64_t seed);
