@@ -10,6 +10,7 @@ namespace {
 // What the driver keeps of each block's shared memory, and a little more.
 constexpr int kReservedBytes = 2 << 10;
 constexpr int kHeavyThreads = 256;
+constexpr int kLeastLayers = 4;
 
 bool calls_libraries(const Sequence& sequence) {
   return std::ranges::any_of(sequence, [](const Thunk& thunk) {
@@ -23,7 +24,8 @@ bool calls_libraries(const Sequence& sequence) {
 }  // namespace
 
 Claims::Claims(const Plan& plan, const Target& target)
-    : target_(target), calls_libraries_(calls_libraries(plan.thunks)) {
+    : target_(target), counts_columns_(!calls_libraries(plan.thunks)) {
+  if (measure(plan, plan.thunks).longest_chain < kLeastLayers) counts_columns_ = false;
   const Load load = measure(plan, plan.thunks);
   is_chain_ = 2 * load.kernels < 3 * load.longest_chain;
 }
@@ -38,7 +40,7 @@ void Claims::apply(Kernel& kernel) const {
 
 bool Claims::is_heavy(const Kernel& kernel) const {
   return is_contraction(kernel) ||
-         (!calls_libraries_ && reduces_columns(kernel) && kernel.threads >= kHeavyThreads);
+         (counts_columns_ && reduces_columns(kernel) && kernel.threads >= kHeavyThreads);
 }
 
 Claims::Load Claims::measure(const Plan& plan, const Sequence& sequence) const {

@@ -26,8 +26,8 @@ class Claims {
   Load measure(const Plan& plan, const Sequence& sequence) const;
 
   const Target& target_;
-  // Beside a library's calls, sums of columns are gradients' and run on branches of their own.
-  bool calls_libraries_;
+  // Whether sums of columns are a network's layers. Beside a library's calls they are gradients'.
+  bool counts_columns_;
   bool is_chain_;
 };
 

@@ -10,7 +10,9 @@ namespace {
 
 // Beyond these, the libraries' larger tiles and newer instructions win.
 constexpr double kMostProductsPerMultiprocessor = 4e6;
-constexpr double kMostMicroseconds = 12;
+constexpr double kMostMicroseconds = 7;
+// Such products may be attention, which gains more.
+constexpr double kMostMicrosecondsOfBatches = 12;
 
 }  // namespace
 
@@ -33,8 +35,11 @@ bool ContractionChoices::pays(const Contraction& c) const {
   const bool is_forced = mode_ == Contractions::kGenerated;
   if (!is_forced && products > kMostProductsPerMultiprocessor * target_.multiprocessors())
     return false;
+  // Tensor cores would be mostly idle, and not worth the bits that TF32 drops.
+  if (!is_forced && c.dtype == DType::kF32 && c.n < kFragmentColumns) return false;
   const auto ranked = rank_tiles(c, {target_.multiprocessors(), target_.kernel_limits()});
-  return !ranked.empty() && (is_forced || ranked[0].microseconds <= kMostMicroseconds);
+  const double most = c.batch > 1 ? kMostMicrosecondsOfBatches : kMostMicroseconds;
+  return !ranked.empty() && (is_forced || ranked[0].microseconds <= most);
 }
 
 void ContractionChoices::add_rival(const std::vector<Stage>& stages, KernelProblem& problem) const {

@@ -68,7 +68,7 @@ class PlanEmitter {
     for (KernelProblem& problem : variants_) {
       for (Kernel& kernel : problem.variants) claims.apply(kernel);
     }
-    const std::vector<int> best = target_.choose_variants(plan_.prelude, variants_);
+    const std::vector<int> best = target_.choose_variants(plan_, variants_);
     bool stands = true;
     for (size_t i = 0; i < variants_.size(); ++i) {
       if (best[i] == kRivalIsFaster) {

@@ -83,10 +83,12 @@ Value* spread(Builder& builder, Value* value, const Dims& dims, Dims axes, bool 
 }
 
 // Nothing if the library should not, or cannot, compute it.
-std::optional<MatmulProblem> find_matmul(const Op& dot, const Side& lhs, const Side& rhs, Target& target) {
+std::optional<MatmulProblem> find_matmul(const Op& dot, const Side& lhs, const Side& rhs,
+                                         Target& target) {
   const TensorType& result = dot.result()->type;
   const DType given = lhs.value->type.dtype;
-  if (!is_float(given) || !is_float(result.dtype) || rhs.value->type.dtype != given) return std::nullopt;
+  if (!is_float(given) || !is_float(result.dtype) || rhs.value->type.dtype != given)
+    return std::nullopt;
   const bool narrow = is_narrow_float(given) && result.dtype != DType::kF64;
   const DType input = narrow ? given : std::max(given, result.dtype);
   const MatmulProblem problem{
@@ -107,7 +109,8 @@ std::optional<MatmulProblem> find_matmul(const Op& dot, const Side& lhs, const S
   return problem;
 }
 
-Value* as_matmul(Builder& builder, const Op& dot, const Side& lhs, const Side& rhs, const MatmulProblem& problem) {
+Value* as_matmul(Builder& builder, const Op& dot, const Side& lhs, const Side& rhs,
+                 const MatmulProblem& problem) {
   const auto laid_out = [&](const Side& side) {
     const Dims order = stores_contracted_last(side) ? side.contracted_last() : side.free_last();
     return builder.convert(builder.transpose(side.value, order), problem.input);

@@ -68,7 +68,8 @@ class Target {
 
   // Whether choose_variants() may pick anything but the first.
   virtual bool compares_variants() const { return false; }
-  virtual std::vector<int> choose_variants(const std::string& /*prelude*/,
+  // The plan has the first variants among its kernels.
+  virtual std::vector<int> choose_variants(const Plan& /*plan*/,
                                            const std::vector<KernelProblem>& problems) {
     return std::vector<int>(problems.size());
   }

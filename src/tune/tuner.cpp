@@ -97,14 +97,14 @@ std::vector<std::optional<LibraryChoice>> Tuner::choose_algorithms(
 
 bool Tuner::compares_variants() const { return times_variants() || !options_.deny.empty(); }
 
-std::vector<int> Tuner::choose_variants(const std::string& prelude,
+std::vector<int> Tuner::choose_variants(const Plan& plan,
                                         const std::vector<KernelProblem>& problems) {
   Tasks tasks;
   for (const KernelProblem& problem : problems) {
-    tasks.push_back(tune::kernel_task(device_, prelude, problem));
+    tasks.push_back(tune::kernel_task(device_, plan.prelude, problem));
   }
   // The host's compiler cannot reuse a kernel from another translation unit.
-  if (times_variants() && device_.kind() != "host") build_together(prelude, problems, tasks);
+  if (times_variants() && device_.kind() != "host") build_together(plan, problems, tasks);
   const std::vector<const ProblemResult*> results = solve(tasks, times_variants());
   std::vector<int> choices(problems.size());
   std::vector<double> times;
@@ -147,9 +147,9 @@ void Tuner::consult_rivals(const std::vector<KernelProblem>& problems,
 }
 
 // One plan compiles on every core, and leaves each of its kernels in the device's cache.
-void Tuner::build_together(const std::string& prelude, const std::vector<KernelProblem>& problems,
+void Tuner::build_together(const Plan& program, const std::vector<KernelProblem>& problems,
                            const Tasks& tasks) {
-  Plan plan{.prelude = prelude};
+  Plan plan{.prelude = program.prelude};
   for (size_t i = 0; i < problems.size(); ++i) {
     const tune::Identity identity = tasks[i]->identity();
     if (solved_.contains(identity.problem) || records_.find(identity)) continue;
@@ -160,6 +160,8 @@ void Tuner::build_together(const std::string& prelude, const std::vector<KernelP
     plan.kernels.push_back(problems[i].plain);
   }
   if (plan.kernels.empty()) return;
+  // The program's other kernels build meanwhile.
+  plan.kernels.insert(plan.kernels.end(), program.kernels.begin(), program.kernels.end());
   if (options_.progress)
     options_.progress(strf("tuning: building {} kernels", plan.kernels.size()));
   const Expense expense(seconds_left_);

@@ -33,7 +33,7 @@ class Tuner final : public Target {
     return device_.scratch_for(routine);
   }
   bool compares_variants() const override;
-  std::vector<int> choose_variants(const std::string& prelude,
+  std::vector<int> choose_variants(const Plan& plan,
                                    const std::vector<KernelProblem>& problems) override;
 
   // Each distinct problem so far.
@@ -51,7 +51,7 @@ class Tuner final : public Target {
   std::optional<std::string> reason_to_deny(const tune::Identity& identity,
                                             const Algorithm& candidate) const;
   bool times_variants() const { return options_.enabled && !options_.deterministic; }
-  void build_together(const std::string& prelude, const std::vector<KernelProblem>& problems,
+  void build_together(const Plan& program, const std::vector<KernelProblem>& problems,
                       const Tasks& tasks);
 
   Device& device_;

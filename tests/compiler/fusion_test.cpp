@@ -107,7 +107,7 @@ func.func @main(%x: tensor<9x64xf32>, %i: tensor<50x1xi32>, %u: tensor<50x64xf32
 TEST(Fusion, TheTargetChoosesAmongTilingsOfALargeReduction) {
   struct PicksLast : RoomyTarget {
     bool compares_variants() const override { return true; }
-    std::vector<int> choose_variants(const std::string& /*prelude*/,
+    std::vector<int> choose_variants(const Plan& /*plan*/,
                                      const std::vector<KernelProblem>& given) override {
       problems = given;
       return std::vector<int>(given.size(),

@@ -43,8 +43,9 @@ class ContractionPlans : public ::testing::Test {
   Strings kinds_if_right(const Tensors& results) {
     const TestProgram program = w.finish(results);
     const Plan plan = plan_of(program);
-    EXPECT_TRUE(equal_results(Executable(*host, plan).run(program.arguments),
-                              interpret(parse_stablehlo(program.text, "plan.mlir"), program.arguments)));
+    EXPECT_TRUE(
+        equal_results(Executable(*host, plan).run(program.arguments),
+                      interpret(parse_stablehlo(program.text, "plan.mlir"), program.arguments)));
     return kinds(plan);
   }
 
@@ -181,6 +182,7 @@ const Strings kWays = {"rp_multiply<kRp_bf16>",
                        "*(RpWords*)(worker.shared",
                        "= RpWords{{",
                        "rp_shared_of",
+                       "rp_join_halves",
                        "attention_"};
 const Strings kWaysOfGroups = {"kRp_bf16, true>", "kRp_bf16, false>", "kRp_f16, true>",
                                "kRp_f16, false>"};
@@ -195,8 +197,9 @@ TEST_P(ContractionsForNvrtc, TheSweepHasEveryWayAndEachBuilds) {
   const std::vector<Kernel> kernels = sample_kernels(target, kHostSweepSeeds, source);
   std::set<std::string> names;
   for (const std::string& way : ways) {
-    const auto found = std::ranges::find_if(
-        kernels, [&](const Kernel& kernel) { return kernel.source.find(way) != std::string::npos; });
+    const auto found = std::ranges::find_if(kernels, [&](const Kernel& kernel) {
+      return kernel.source.find(way) != std::string::npos;
+    });
     ASSERT_NE(found, kernels.end()) << way;
     if (names.insert(found->name).second) source += found->source;
   }

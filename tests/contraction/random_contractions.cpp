@@ -130,7 +130,7 @@ TestProgram random_matmul(uint64_t seed) {
 
 TestProgram random_window(uint64_t seed) {
   OpWriter w(seed);
-  const DType dtype = random_dtype(w.dice);
+  const DType dtype = is_broad(seed) ? DType::kBF16 : random_dtype(w.dice);
   const int64_t rank = w.dice.one_of<int64_t>({1, 2, 2, 2, 3});
   const Dims spatial = other_axes(rank + 2, {0, rank + 1});
   const Dims channels_last = concat({0, rank + 1}, spatial);
@@ -142,9 +142,13 @@ TestProgram random_window(uint64_t seed) {
                 .output_axes = data,
                 .input_dilations = Dims(rank, 1),
                 .result = dtype};
-  const int64_t channels = is_deep(seed) && rank < 3
-                               ? w.dice.one_of<int64_t>({512, 600})
-                               : w.dice.one_of<int64_t>({3, 5, 8, 24, 32, 32, 64});
+  int64_t channels = is_deep(seed) && rank < 3 ? w.dice.one_of<int64_t>({512, 600})
+                                               : w.dice.one_of<int64_t>({3, 5, 8, 24, 32, 32, 64});
+  // As PyTorch has its weights.
+  if (is_broad(seed)) {
+    c.kernel_axes = channels_first;
+    channels = 64;
+  }
   Dims image = {w.dice.between(1, 2), channels};
   Dims kernel = {random_size(w.dice, 9, 40), channels};
   for (int64_t axis = 0; axis < rank; ++axis) {

@@ -7,15 +7,16 @@ namespace reprise {
 // A card of any size that has a device's libraries, and keeps the variants that it is offered.
 class VariantTarget : public Target {
  public:
-  VariantTarget(Device& device, int multiprocessors)
-      : size(multiprocessors), device_(device) {}
+  VariantTarget(Device& device, int multiprocessors) : size(multiprocessors), device_(device) {}
 
   int multiprocessors() const override { return size; }
   // The host runs any kernel.
   KernelLimits kernel_limits() const override {
     if (device_.kind() != "host") return device_.kernel_limits();
-    return {
-        .shared_bytes = 227 << 10, .cluster_blocks = 8, .tensor_cores = true, .warp_groups = warp_groups};
+    return {.shared_bytes = 227 << 10,
+            .cluster_blocks = 8,
+            .tensor_cores = true,
+            .warp_groups = warp_groups};
   }
   bool accepts(const LibraryProblem& problem) override { return device_.accepts(problem); }
   std::vector<std::optional<LibraryChoice>> choose_algorithms(
@@ -23,7 +24,7 @@ class VariantTarget : public Target {
     return device_.choose_algorithms(asked);
   }
   bool compares_variants() const override { return true; }
-  std::vector<int> choose_variants(const std::string& /*prelude*/,
+  std::vector<int> choose_variants(const Plan& /*plan*/,
                                    const std::vector<KernelProblem>& asked) override {
     problems = asked;
     std::vector<int> choices;

@@ -49,7 +49,8 @@ class Epilogues : public DeviceTest {
         writer.broadcast(filled(writer, {DType::kF16, {kChannels}}, scale), x.dims(), {3});
     const TestProgram program = writer.finish(
         {writer.map("maximum", writer.map("multiply", {layer(writer, x, w), scales}), 0)});
-    return equals_reference(parse_stablehlo(program.text, "scale.mlir"), program.arguments, device(), {.contractions = Contractions::kLibrary});
+    return equals_reference(parse_stablehlo(program.text, "scale.mlir"), program.arguments,
+                            device(), {.contractions = Contractions::kLibrary});
   }
 };
 
@@ -75,7 +76,9 @@ func.func @main(%x: tensor<2x8x6x{0}xf16>, %w: tensor<1x1x{0}x16xf16>) -> tensor
     arguments[0].set_number(0, std::nan(""));
     for (const bool enabled : {false, true}) {
       Tuner tuner(device(), {.enabled = enabled, .cache_folder = ""});
-      const Array y = Executable(device(), compile(module, tuner, {.contractions = Contractions::kLibrary})).run(arguments)[0];
+      const Array y =
+          Executable(device(), compile(module, tuner, {.contractions = Contractions::kLibrary}))
+              .run(arguments)[0];
       EXPECT_TRUE(std::isnan(y.number(15))) << channels << " channels, tuning " << enabled;
       EXPECT_EQ(y.number(16), 0);
     }

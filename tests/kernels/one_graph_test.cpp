@@ -58,7 +58,8 @@ class WholeProgram : public DeviceTest {};
 
 TEST_P(WholeProgram, IsOneLaunchOfOneGraph) {
   const Module module = parse_stablehlo(kProgram, "control.mlir");
-  Executable executable(device(), compile_for(device(), module, {.contractions = Contractions::kLibrary}));
+  Executable executable(device(),
+                        compile_for(device(), module, {.contractions = Contractions::kLibrary}));
   const Plan& plan = executable.plan();
   EXPECT_GE(count_thunks<WhileThunk>(plan.thunks), 1);
   EXPECT_EQ(count_thunks<CaseThunk>(plan.thunks), 1);

@@ -37,7 +37,7 @@ class Variants : public TunerTest {
       device.kernel_us[variants[i].name] = 100 - 10 * i;
     }
     Tuner tuner(device, options);
-    const int choice = tuner.choose_variants(planted_prelude(), {problem}).at(0);
+    const int choice = tuner.choose_variants({.prelude = planted_prelude()}, {problem}).at(0);
     result = tuner.report().problems.at(0);
     launches = device.launches;
     return choice;

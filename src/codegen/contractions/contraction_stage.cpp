@@ -133,8 +133,8 @@ class ContractionStage {
 
   Index result_offset(const Index& row, const Index& column) const {
     const Contraction& c = contraction_;
-    const Index offset = c.swapped ? linearize({tile_.batch, column, row}, {c.batch, c.n, c.m})
-                                   : linearize({tile_.batch, row, column}, {c.batch, c.m, c.n});
+    Index offset = c.swapped ? linearize({tile_.batch, column, row}, {c.batch, c.n, c.m})
+                             : linearize({tile_.batch, row, column}, {c.batch, c.m, c.n});
     if (c.keeps_order()) return offset;
     const Indices at = delinearize(offset, c.product_dims);
     Indices moved;

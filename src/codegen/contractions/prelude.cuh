@@ -31,6 +31,9 @@ RP_FUNCTION void rp_stage_words(u8* to, const void* from, bool valid) {
 }
 RP_FUNCTION void rp_await_staging() {}
 RP_FUNCTION u32 rp_unknown_zero() { return 0; }
+RP_FUNCTION u32 rp_join_halves(u32 low, i32 low_half, u32 high, i32 high_half) {
+  return (low >> 16 * low_half & 0xFFFF) | high >> 16 * high_half << 16;
+}
 
 RP_FUNCTION RpWords rp_gather_columns_16(RpWorker worker, const u8* row) {
   // A cluster's threads are fibers of one thread of the system.
@@ -101,6 +104,9 @@ RP_FUNCTION void rp_stage_words(u8* to, const void* from, bool valid) {
 RP_FUNCTION void rp_await_staging() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 RP_FUNCTION u32 rp_unknown_zero() { return blockIdx.y; }
+RP_FUNCTION u32 rp_join_halves(u32 low, i32 low_half, u32 high, i32 high_half) {
+  return __byte_perm(low, high, 0x5410 + 0x22 * low_half + 0x2200 * high_half);
+}
 
 // Each lane names a row of 8 narrow columns in shared memory.
 RP_FUNCTION RpWords rp_gather_columns_16(RpWorker, const u8* row) {

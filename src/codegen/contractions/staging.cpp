@@ -1,6 +1,7 @@
 #include "codegen/contractions/staging.h"
 
 #include <algorithm>
+#include <tuple>
 
 #include "base/text.h"
 #include "codegen/scalar_ops.h"
@@ -17,9 +18,8 @@ Index offset_in_blocks(int64_t fragments, const Index& chunk, const Index& fragm
   return (chunk * fragments + fragment) * kStagedBlockBytes + lane * kRunBytes;
 }
 
-void put_run(CodeWriter& code, DType dtype, const Index& offset, const Lanes& lanes) {
-  code.line(strf("*(RpWords*)(worker.shared + {}) = {};", sum_text(code, offset),
-                 packed_words(dtype, lanes)));
+void put_run(CodeWriter& code, const Index& offset, const std::string& words) {
+  code.line(strf("*(RpWords*)(worker.shared + {}) = {};", sum_text(code, offset), words));
 }
 
 // What is one piece in memory stays one in shared memory: copies that scatter it are three times
@@ -50,23 +50,22 @@ class Stager {
 
  private:
   // A thread keeps its place among the `inner` dimensions, so that its addresses step evenly.
-  void for_each_run(int64_t outer, const Dims& inner, int64_t unroll,
+  void for_each_run(int64_t outer, const Dims& inner,
                     const std::function<void(const Index&, const Indices&)>& visit) {
     StageWriter& writer = tile_.writer;
     const int64_t across = std::min(product(inner), tile_.sizes.threads);
     const int64_t down = tile_.sizes.threads / across;
     const Place worker = writer.place(floor_div(writer.thread(), across), down);
-    writer.sweep(floor_mod(writer.thread(), across), across, product(inner), 1,
-                 [&](const auto& own) {
-                   code_.when(both(worker.valid, own[0].valid), [&] {
-                     const Indices at = delinearize(own[0].position, inner);
-                     writer.sweep(worker.position, down, outer, unroll,
-                                  [&](const std::vector<Place>& places) {
-                                    for (const Place& place : places)
-                                      code_.when(place.valid, [&] { visit(place.position, at); });
-                                  });
-                   });
-                 });
+    writer.sweep(
+        floor_mod(writer.thread(), across), across, product(inner), 1, [&](const auto& own) {
+          code_.when(both(worker.valid, own[0].valid), [&] {
+            const Indices at = delinearize(own[0].position, inner);
+            writer.sweep(worker.position, down, outer, 4, [&](const std::vector<Place>& places) {
+              for (const Place& place : places)
+                code_.when(place.valid, [&] { visit(place.position, at); });
+            });
+          });
+        });
   }
 
   Index offset_of_terms(const Index& chunk, const Index& column, const Index& quarter) {
@@ -84,7 +83,7 @@ class Stager {
 
   void copy_runs_of_terms() {
     const int64_t together = tile_.tiles.by_groups ? 2 : 1;
-    for_each_run(chunks_ / together, {tile_.sizes.columns, together, 4}, 4,
+    for_each_run(chunks_ / together, {tile_.sizes.columns, together, 4},
                  [&](const Index& outer, const Indices& at) {
                    const Index chunk = outer * together + at[1];
                    stage_run(code_, rhs_, offset_of_terms(chunk, at[0], at[2]),
@@ -98,8 +97,7 @@ class Stager {
     const int64_t halves = kFragmentColumns / run_;
     const int64_t per_word = run_ / 4;
     for_each_run(
-        chunks_, {4, 4, per_word, fragments_, halves}, 4,
-        [&](const Index& chunk, const Indices& at) {
+        chunks_, {4, 4, per_word, fragments_, halves}, [&](const Index& chunk, const Indices& at) {
           const Index row = chunk * (4 * run_) + at[0] * run_ + at[1] * per_word + at[2];
           const Index term = tile_.tiles.by_groups
                                  ? row
@@ -111,18 +109,59 @@ class Stager {
         });
   }
 
-  // A thread takes the same run of so many chunks, whose loads merge if they are a window's taps.
+  // The same run of each of a window's taps, from the runs that hold them in turn. Nothing if they
+  // do not lie so in an input.
+  Lanes separate_taps(const Index& first_chunk, const Index& column, const Index& quarter) {
+    const int64_t taps = tile_.contraction.taps();
+    Lanes loaded;
+    for (int64_t first = 0; first < taps * run_; first += run_) {
+      Cells cells;
+      for (int64_t i = first; i < first + run_; ++i) {
+        cells.push_back(terms(first_chunk + i % taps, column, quarter)[i / taps]);
+      }
+      const auto from = rhs_.address(cells);
+      if (!from) return {};
+      loaded.push_back(strf("rp_load_words({}, {})", from->pointer, from->valid));
+    }
+    for (std::string& words : loaded) words = code_.snapshot("RpWords", words);
+    const auto half = [&](int64_t i) {
+      return strf("{}.at[{}], {}", loaded[i / 8], i % 8 / 2, i % 2);
+    };
+    Lanes runs;
+    for (int64_t tap = 0; tap < taps; ++tap) {
+      Lanes words;
+      for (int64_t i = tap; i < taps * run_; i += 2 * taps) {
+        words.push_back(strf("rp_join_halves({}, {})", half(i), half(i + taps)));
+      }
+      runs.push_back(strf("RpWords{{{{{}}}}}", join(words, ", ")));
+    }
+    return runs;
+  }
+
+  // A thread takes the same run of so many chunks, and starts several such loads before it waits.
   void gather_runs_of_terms(int64_t together) {
-    for_each_run(ceil_div(chunks_, together), {tile_.sizes.columns, 4}, 1,
-                 [&](const Index& outer, const Indices& at) {
-                   for (int64_t i = 0; i < together; ++i) {
-                     const Index chunk = outer * together + i;
-                     const Lanes lanes = rhs_.values(terms(chunk, at[0], at[1]));
-                     code_.when(code_.within(chunk, 0, chunks_ - 1), [&] {
-                       put_run(code_, dtype_, offset_of_terms(chunk, at[0], at[1]), lanes);
-                     });
-                   }
-                 });
+    const Dims dims = {tile_.sizes.columns, ceil_div(chunks_, together), 4};
+    const auto gather = [&](const std::vector<Place>& places) {
+      std::vector<std::tuple<std::string, Index, std::string>> runs;
+      for (const Place& place : places) {
+        const Indices at = delinearize(place.position, dims);
+        const Lanes separated =
+            together > 1 && run_ == 8 ? separate_taps(at[1] * together, at[0], at[2]) : Lanes();
+        for (int64_t i = 0; i < together; ++i) {
+          const Index chunk = at[1] * together + i;
+          runs.emplace_back(both(place.valid, code_.within(chunk, 0, chunks_ - 1)),
+                            offset_of_terms(chunk, at[0], at[2]),
+                            separated.empty()
+                                ? packed_words(dtype_, rhs_.values(terms(chunk, at[0], at[2])))
+                                : separated[i]);
+        }
+      }
+      for (const auto& run : runs) {
+        code_.when(std::get<0>(run), [&] { put_run(code_, std::get<1>(run), std::get<2>(run)); });
+      }
+    };
+    tile_.writer.sweep(tile_.writer.thread(), tile_.sizes.threads, product(dims),
+                       layout_ == RhsLayout::kTapsLast ? 4 : 2, gather);
   }
 
   const BlockTile tile_;
@@ -203,7 +242,7 @@ void stage_run(CodeWriter& code, Operand& operand, const Index& offset, const Ce
     code.line(strf("rp_stage_words(worker.shared + {}, {}, {});", sum_text(code, offset),
                    from->pointer, from->valid));
   } else {
-    put_run(code, operand.dtype(), offset, operand.values(cells));
+    put_run(code, offset, packed_words(operand.dtype(), operand.values(cells)));
   }
 }
 

@@ -21,7 +21,8 @@ constexpr size_t kInTurn = 1;
 
 void add_writes(const Task& task, std::set<int>& written) {
   const std::span<const Task> tasks(&task, 1);
-  for_each_task(tasks, [&](const Task& one) { written.insert(one.writes.begin(), one.writes.end()); });
+  for_each_task(tasks,
+                [&](const Task& one) { written.insert(one.writes.begin(), one.writes.end()); });
 }
 
 class FetchPlacer {
