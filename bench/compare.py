@@ -44,7 +44,7 @@ FLAG_SETS = {
     ),
 }
 # With another process's choices, XLA first calls cuDNN while capturing a graph, and that fails.
-TUNED_AFRESH = {name for name in WORKLOADS if name.startswith(("resnet", "inception"))}
+TUNED_AFRESH = {name for name in WORKLOADS if name.startswith(("resnet", "inception", "mobilenet"))}
 # Nobody times the program that gives the expected results.
 UNTUNED = "--xla_gpu_autotune_level=0"
 START = time.monotonic()

@@ -30,8 +30,9 @@ bool ContractionChoices::operator()(const Contraction& contraction) {
 }
 
 bool ContractionChoices::pays(const Contraction& c) const {
+  // TF32 has half the rate, and no warp groups.
   const double products = static_cast<double>(c.batch * c.m * c.n) * static_cast<double>(c.k) *
-                          storage_bytes(c.dtype) / 2;
+                          (c.dtype == DType::kF32 ? 4 : 1);
   const bool is_forced = mode_ == Contractions::kGenerated;
   if (!is_forced && products > kMostProductsPerMultiprocessor * target_.multiprocessors())
     return false;
