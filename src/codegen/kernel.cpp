@@ -79,7 +79,6 @@ class KernelWriter {
     // A block must have started before another sends to it.
     std::string before = kernel_.cluster_blocks > 1 ? "  rp_cluster_barrier(worker);\n" : "";
     std::string after;
-    std::string prefetch;
     std::vector<std::string> runs;
     for (size_t i = 0; i < stages.size(); ++i) {
       const Stage& stage = stages[i];
@@ -101,14 +100,10 @@ class KernelWriter {
                  made.arguments);
       }
       before += strf("  {}{}\n", made.declaration, made.early);
-      if (stage.prefetches_last_input) {
-        prefetch = strf("  rp_prefetch_share(worker, block, {}, {}, {});\n", code.tiles,
-                        made.last_input, stage.inputs.back()->type.bytes());
-      }
       runs.push_back(strf("  {}{}\n", made.loads, made.rest));
     }
     kernel_.synchronizes |= stages.size() > 1;
-    body_ = before + prefetch + "  RP_WAIT();\n" + after + join(runs, "  rp_barrier(worker);\n");
+    body_ = before + "  RP_WAIT();\n" + after + join(runs, "  rp_barrier(worker);\n");
   }
 
   Kernel finish(const std::vector<Stage>& stages) {
@@ -134,7 +129,6 @@ class KernelWriter {
     std::string loads;
     std::string rest;
     std::string arguments;
-    std::string last_input;
   };
 
   StageCode emit(const Stage& stage, const Tiling& tiling, int64_t registers) {
@@ -191,12 +185,8 @@ class KernelWriter {
       return text + "); ";
     };
     const std::string arguments = strf("{}, {}", leading, join(pointers, ", "));
-    return {code.members.empty() ? "" : strf("{} {}; ", name, object),
-            early_call(0),
-            early_call(1),
-            strf("{}({});", object, arguments),
-            arguments,
-            stage.inputs.empty() ? "" : pointers[stage.inputs.size() - 1]};
+    return {code.members.empty() ? "" : strf("{} {}; ", name, object), early_call(0), early_call(1),
+            strf("{}({});", object, arguments), arguments};
   }
 
   const PrivateValues& privates_;

@@ -57,8 +57,6 @@ struct Stage {
   // Whether its outputs stay in shared memory: each block of the kernel's next stage first runs all
   // of this one, or in attention the rows that it needs.
   bool feeds_next = false;
-  // Whether that input is there only for a later kernel, which is to find it in the cache.
-  bool prefetches_last_input = false;
 };
 
 // Values whose bits only one op ever sees. See "Numbers" in docs/architecture.md.

@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "codegen/contractions/attention.h"
-#include "codegen/contractions/prefetches.h"
 #include "codegen/fusion.h"
 #include "codegen/indexed_elements.h"
 #include "codegen/repeated_stages.h"
@@ -135,7 +134,6 @@ Plan compile(const Module& module, Target& target, const CompileOptions& options
     repeat_small_stages(program.entry, program.privates, target.multiprocessors());
     schedule(program.entry);
     postpone_updates(program.entry, program.privates, target.multiprocessors());
-    prefetch_gathered_weights(program.entry, program.privates);
     std::optional<Plan> plan = emit_plan(assign_buffers(program.entry, choices), program.privates,
                                          loop_kernels, choices, contractions, target);
     if (!plan) continue;

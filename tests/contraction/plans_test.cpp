@@ -107,20 +107,6 @@ TEST_F(ContractionPlans, WeightsAreStagedBeforeTheWaitAndResultsAfterIt) {
   EXPECT_FALSE(stages_early(plan.kernels[1]));
 }
 
-TEST_F(ContractionPlans, OnlyWeightsThatAreGatheredArePrefetched) {
-  const TestProgram program = w.finish({layer(layer(layer(numbers({24, 32}), 24), 32), 21)});
-  const Plan plan = plan_of(program);
-  ASSERT_EQ(plan.kernels.size(), 3);
-  for (size_t i = 0; i < plan.kernels.size(); ++i) {
-    EXPECT_EQ(plan.kernels[i].source.find("rp_prefetch_share") != std::string::npos, i == 1) << i;
-  }
-  // On a GPU where there is one, since the host skips the prefetch.
-  const std::unique_ptr<Device> device =
-      describe_cuda_devices().empty() ? open_host_device() : open_cuda_device();
-  EXPECT_TRUE(equals_reference(parse_stablehlo(program.text, "layers.mlir"), program.arguments,
-                               *device, {.contractions = Contractions::kGenerated}));
-}
-
 TEST_F(ContractionPlans, AttentionIsOneKernelUnlessItsWeightsAreKept) {
   const Tensor weights = less_row_maxima(product(numbers({20, 16}), 24));
   const Tensor mixed = product(weights, 16);

@@ -145,18 +145,6 @@ RP_FUNCTION u8* rp_shared_of(RpWorker worker, u32 block) {
 
 #endif
 
-// Starts to bring a block's share of these bytes into the L2 cache.
-RP_FUNCTION void rp_prefetch_share(RpWorker worker, i64 block, i64 blocks, const void* from,
-                                   i64 bytes) {
-#if __CUDA_ARCH__ >= 900
-  const i64 first = bytes / 16 * block / blocks * 16, end = bytes / 16 * (block + 1) / blocks * 16;
-  if (worker.thread != 0 || first == end) return;
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(
-                   __cvta_generic_to_global((const u8*)from + first)),
-               "r"((u32)(end - first)));
-#endif
-}
-
 RP_FUNCTION RpWords rp_tf32(RpWords words) {
   RP_UNROLL
   for (int i = 0; i < 4; ++i) words.at[i] = rp_bits(rp_tf32(rp_f32(words.at[i])));
