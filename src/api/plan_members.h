@@ -17,9 +17,9 @@ namespace reprise {
 REPRISE_MEMBERS(Slice, space, index, offset, bytes)
 REPRISE_MEMBERS(Kernel, name, source, blocks, threads, shared_bytes, synchronizes, cluster_blocks,
                 cooperative)
+REPRISE_MEMBERS(Epilogue, bias, residual, relu, gelu)
 REPRISE_MEMBERS(MatmulProblem, input, output, batch, m, n, k, lhs_transposed, rhs_transposed,
-                allow_tf32)
-REPRISE_MEMBERS(Epilogue, bias, residual, relu)
+                allow_tf32, epilogue)
 REPRISE_MEMBERS(ConvolutionProblem, kind, dtype, batch, in_channels, out_channels, groups, image,
                 window, output, strides, dilations, padding_low, padding_high, allow_tf32, epilogue)
 REPRISE_MEMBERS(KernelThunk, kernel, arguments)

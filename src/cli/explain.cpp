@@ -92,7 +92,8 @@ class ThunkPrinter {
               dtype_name(problem.output), problem.batch, problem.m, problem.n, problem.k,
               problem.lhs_transposed ? ", lhs transposed" : "",
               problem.rhs_transposed ? ", rhs transposed" : "",
-              problem.allow_tf32 ? ", TF32 allowed" : ""));
+              problem.allow_tf32 ? ", TF32 allowed" : "") +
+         problem.epilogue.str());
     ++library_calls_;
   }
 
@@ -106,9 +107,7 @@ class ThunkPrinter {
         problem.batch, join(problem.image, "x"), join(problem.window, "x"),
         join(problem.strides, "x"), problem.in_channels, problem.out_channels,
         counted(problem.groups, "group"), problem.allow_tf32 ? ", TF32 allowed" : ""));
-    const Epilogue& fused = problem.epilogue;
-    line(strf("by {}{}{}{}", work.algorithm, fused.bias ? " +bias" : "",
-              fused.residual ? " +residual" : "", fused.relu ? " +relu" : ""));
+    line("by " + work.algorithm + problem.epilogue.str());
     ++library_calls_;
   }
 

@@ -123,7 +123,7 @@ Lanes ElementEmitter::compute_map(const Op& op, const Indices& offsets) {
     const Tuple x = column(operands, lane);
     code_.charge(static_cast<double>(op_cost(op) - 1));
     lanes.push_back(code_.let(type, privates_.coarse.contains(op.result())
-                                        ? coarse_quotient(x[0], x[1])
+                                        ? coarse_elementwise(op, x)
                                         : elementwise(op, x)));
   }
   return lanes;

@@ -40,7 +40,7 @@ class Tracer {
       fused_.cost += op_cost(op);
       return;
     }
-    if (fused_.kind == Stage::Kind::kContraction) {
+    if (fused_.kind == Stage::Kind::kContraction || fused_.kind == Stage::Kind::kSweeps) {
       for (const Value* operand : op.operands) visit(operand, std::nullopt, 0);
       return;
     }
@@ -126,6 +126,8 @@ FusedOp trace_fused_op(const Op& op, const ValueSet& stored) {
     fused.kind = Stage::Kind::kMerge;
   } else if (op.kind == OpKind::kContraction) {
     fused.kind = Stage::Kind::kContraction;
+  } else if (op.kind == OpKind::kSweeps) {
+    fused.kind = Stage::Kind::kSweeps;
   }
   Tracer(fused, stored).trace();
   return fused;

@@ -91,6 +91,7 @@ static __attribute__((noinline, unused)) u16 rp_round_f16(float x) {
 }
 
 RP_FUNCTION float rp_coarse_divide(float a, float b) { return a / b; }
+RP_FUNCTION float rp_coarse_exponential(float x) { return __builtin_expf(x); }
 RP_FUNCTION float rp_rsqrt(float x) { return (float)(1 / __builtin_sqrt(x)); }
 RP_FUNCTION double rp_rsqrt(double x) { return 1 / __builtin_sqrt(x); }
 
@@ -220,6 +221,11 @@ RP_FUNCTION float rp_min(float a, float b) {
 RP_FUNCTION float rp_coarse_divide(float a, float b) {
   asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
+}
+
+RP_FUNCTION float rp_coarse_exponential(float x) {
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(x) : "f"(x * 1.44269504f));
+  return x;
 }
 
 RP_FUNCTION float rp_rsqrt(float x) { return rsqrtf(x); }

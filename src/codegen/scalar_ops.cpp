@@ -358,8 +358,8 @@ string literal(const Array& scalar) {
   return strf("({})", from_bits(dtype, strf("{:#x}{}", scalar.bits(0), suffix)));
 }
 
-string coarse_quotient(const string& a, const string& b) {
-  return strf("rp_coarse_divide({}, {})", a, b);
+string coarse_elementwise(const Op& op, const std::vector<string>& operands) {
+  return strf("rp_coarse_{}({})", mnemonic(op.kind), join(operands, ", "));
 }
 
 string fused_multiply_add(DType dtype, const string& a, const string& b, const string& c) {

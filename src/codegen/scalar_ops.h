@@ -28,8 +28,8 @@ std::string from_storage(DType dtype, const std::string& stored);
 std::string convert(DType from, DType to, const std::string& value);
 std::string literal(const Array& scalar);
 
-// a / b in f32, to within two units in the last place.
-std::string coarse_quotient(const std::string& a, const std::string& b);
+// A quotient or an exponential of f32, by the GPU's quick instructions.
+std::string coarse_elementwise(const Op& op, const std::vector<std::string>& operands);
 std::string fused_multiply_add(DType dtype, const std::string& a, const std::string& b,
                                const std::string& c);
 // From registers to a register. Operands must be names or literals.

@@ -29,6 +29,8 @@ struct Stage {
     kMerge,
     // One contraction on tensor cores, and maps over its result.
     kContraction,
+    // One op, which multiplies on tensor cores and sums over columns.
+    kSweeps,
   };
 
   Kind kind = Kind::kMap;
@@ -63,7 +65,8 @@ struct Stage {
 struct PrivateValues {
   // Products of f32 or f64 that may merge into their user's addition.
   ValueSet contractible;
-  // Quotients that are rounded to a narrow float at once, so need not be exact in f32.
+  // Quotients that are rounded to a narrow float at once, so need not be exact in f32; and the
+  // quotients and exponentials of sweeps.
   ValueSet coarse;
 };
 

@@ -48,6 +48,9 @@ StageCode emit_stage(const Stage& stage, const PrivateValues& privates, int mult
     case Stage::Kind::kContraction:
       emit_contraction(writer);
       break;
+    case Stage::Kind::kSweeps:
+      emit_sweeps(writer);
+      break;
   }
   return writer.finish(early);
 }

@@ -132,5 +132,6 @@ void emit_scatter(StageWriter& writer);
 void emit_sort(StageWriter& writer);
 void emit_merge(StageWriter& writer);
 void emit_contraction(StageWriter& writer);
+void emit_sweeps(StageWriter& writer);
 
 }  // namespace reprise

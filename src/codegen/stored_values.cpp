@@ -7,6 +7,7 @@
 #include "index/op_maps.h"
 #include "ir/contraction.h"
 #include "ir/queries.h"
+#include "ir/sweeps.h"
 
 namespace reprise {
 namespace {
@@ -48,7 +49,7 @@ bool is_always_stored(const Op& op) {
   return is_thunk(op.kind) || overwritten_operands(op) > 0 || op.results.size() > 1 ||
          is_constant_data(op.result()) || parallel_reduction(op).has_value() ||
          op.kind == OpKind::kShare || op.kind == OpKind::kMergeRuns ||
-         op.kind == OpKind::kContraction || op.attributes.has("held");
+         op.kind == OpKind::kContraction || op.kind == OpKind::kSweeps || op.attributes.has("held");
 }
 
 // How many elements of an operand the op evaluates.
@@ -58,6 +59,7 @@ double elements_read(const Op& op, const Value* operand) {
     case OpKind::kConcatenate:
     case OpKind::kContraction:
     case OpKind::kShare:
+    case OpKind::kSweeps:
       return count(operand);
     case OpKind::kPad:
       return operand == op.operands[0] ? std::min(count(operand), count(op.result()))
@@ -118,7 +120,8 @@ class Chooser {
       demand.elements += transparent ? own.elements : elements_read(op, operand);
       demand.rearranged |= !keeps_order || (transparent && own.rearranged);
       demand.inside_loop |= transparent && own.inside_loop;
-      demand.addressed |= op.kind == OpKind::kContraction || (own.addressed && is_addressable(op));
+      demand.addressed |= op.kind == OpKind::kContraction || op.kind == OpKind::kSweeps ||
+                          (own.addressed && is_addressable(op));
     }
   }
 
@@ -133,6 +136,10 @@ class Chooser {
       if (op->kind == OpKind::kContraction) {
         store_what_is_dear_to_repeat(op->operands[0], kMaxLhsCost);
         store_what_is_dear_to_repeat(op->operands[1], kMaxRhsCost);
+      }
+      if (op->kind == OpKind::kSweeps) {
+        store_what_is_swept(*op);
+        continue;
       }
       Expression expression = combine(*op);
       while ((expression.cost > kMaxCost || expression.leaves.size() > kMaxLeaves) &&
@@ -223,6 +230,17 @@ class Chooser {
     }
   }
 
+  // Every block copies the matrices, and every round reads the other tensors.
+  void store_what_is_swept(const Op& op) {
+    const Sweeps sweeps = sweeps_of(op);
+    for (size_t i = 0; i < op.operands.size(); ++i) {
+      const bool is_tensor = std::ranges::any_of(sweeps.origins, [&](const auto& origin) {
+        return origin.kind == Sweeps::Origin::Kind::kTensor && origin.index == i;
+      });
+      store_what_is_dear_to_repeat(op.operands[i], is_tensor ? kMaxLhsCost : 0);
+    }
+  }
+
   bool is_worth_fusing(const Value* value, const Expression& expression) {
     const Demand& demand = demands_[value];
     if (value->op->operands.empty() || (demand.addressed && is_addressable(*value->op)))
@@ -254,6 +272,17 @@ class Chooser {
            (demand.rearranged && repeats_little && cost <= 160);
   }
 
+  // Other kernels compute the same terms, and must get the same bits.
+  void mark_swept(const Region& terms) {
+    for (const auto& op : terms.ops) {
+      result_.privates.contractible.erase(op->result());
+      if ((op->kind == OpKind::kDivide || op->kind == OpKind::kExponential) &&
+          op->result()->type.dtype == DType::kF32) {
+        result_.privates.coarse.insert(op->result());
+      }
+    }
+  }
+
   void find_private_values(const Region& body) {
     UseCounts uses = count_uses(body);
     const auto is_private = [&](const Value* value, OpKind kind) {
@@ -261,6 +290,7 @@ class Chooser {
              uses[value] == 1 && !is_stored(value);
     };
     for_each_op(body, [&](const Op& op) {
+      if (op.kind == OpKind::kSweeps) return mark_swept(op.regions[0]);
       const bool sums =
           op.kind == OpKind::kReduce && simple_combiner(op.regions[0]) == OpKind::kAdd;
       const bool adds = op.kind == OpKind::kAdd || op.kind == OpKind::kSubtract;

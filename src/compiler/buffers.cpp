@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "compiler/arena.h"
+#include "compiler/packing.h"
 #include "ir/queries.h"
 #include "passes/library_ops.h"
 #include "plan/plan.h"
@@ -16,6 +17,9 @@ namespace {
 // rests for some steps before it is used again.
 constexpr int kSlackInLoops = 4;
 constexpr int64_t kSmallBytes = 1 << 20;
+// An arena up to this size is not worth packing at the cost of parallel branches.
+constexpr int64_t kLooseBytes = int64_t{16} << 20;
+constexpr size_t kMostPackedBuffers = 4096;
 constexpr int kForever = std::numeric_limits<int>::max();
 
 class Assigner {
@@ -37,6 +41,7 @@ class Assigner {
     for (int i = 0; i < std::ssize(steps_); ++i) add_step(i);
     deliver_results();
     place_temporaries();
+    if (out_.temporary_bytes > kLooseBytes) tighten();
     return std::move(out_);
   }
 
@@ -193,6 +198,22 @@ class Assigner {
       }
     }
     out_.temporary_bytes = arena.size();
+  }
+
+  void tighten() {
+    std::vector<Buffer*> temporaries;
+    std::vector<Lifetime> lifetimes;
+    for (Buffer& buffer : out_.buffers) {
+      if (buffer.home != Buffer::Home::kTemporary || buffer.bytes == 0) continue;
+      temporaries.push_back(&buffer);
+      lifetimes.push_back({buffer.bytes, buffer.first,
+                           std::min(buffer.last, static_cast<int>(out_.actions.size()))});
+    }
+    if (lifetimes.size() > kMostPackedBuffers) return;
+    const Packing packing = pack_tightly(std::move(lifetimes));
+    if (packing.bytes >= out_.temporary_bytes) return;
+    for (size_t i = 0; i < temporaries.size(); ++i) temporaries[i]->place = packing.offsets[i];
+    out_.temporary_bytes = packing.bytes;
   }
 
   const std::vector<Step>& steps_;

@@ -91,7 +91,7 @@ Region lower(const Module& module, Target& target, const CompileOptions& options
   lower_convolutions(body, target);
   keep_channels_last(body);
   clean_up(body);  // Cancels the transposes between a convolution and its epilogue.
-  fuse_epilogues(body, target, std::ref(contractions));
+  fuse_epilogues(body, OpKind::kLibraryConvolution, target, std::ref(contractions));
   eliminate_dead_code(body);
   lower_pointwise_convolutions(body);
   if (contractions.are_generated()) {
@@ -103,10 +103,19 @@ Region lower(const Module& module, Target& target, const CompileOptions& options
   if (options.deterministic) order_scatters(body);
   loop_kernels = make_loop_kernels(body, target, forced_rung(options));
   bypass_updates(body);
+  spread_row_updates(body);
+  mask_by_rectified(body);
+  lower_unit_reductions(body);
+  if (const auto least_rows = contractions.least_swept_rows()) {
+    eliminate_dead_code(body);
+    sweep_attention(body, *least_rows);
+    eliminate_dead_code(body);
+  }
   lower_dots(body, target);  // Makes reductions.
   lower_sorts(body);
   lower_select_and_scatter(body);
   clean_up(body);
+  fuse_epilogues(body, OpKind::kMatmul, target, std::ref(contractions));
   lower_reductions(body, target);
   hoist_invariant_layouts(body);
   clean_up(body);
@@ -122,7 +131,7 @@ Region lower(const Module& module, Target& target, const CompileOptions& options
 Plan compile(const Module& module, Target& target, const CompileOptions& options) {
   LibraryChoices choices;
   ContractionChoices contractions(target, forced(options.contractions, "REPRISE_TEST_CONTRACTIONS",
-                                                 {"auto", "library", "generated"}));
+                                                 {"auto", "library", "generated", "swept"}));
   // This ends: a library call without an algorithm, or a contraction that has lost, does not recur.
   for (;;) {
     std::vector<Kernel> loop_kernels;

@@ -10,7 +10,8 @@ namespace reprise {
 enum class LoopRung : uint8_t { kAuto, kThread, kBlock, kCluster, kGrid, kGraph };
 
 // Which matmuls and convolutions are generated, of those that can be: see docs/contractions.md.
-enum class Contractions : uint8_t { kAuto, kLibrary, kGenerated };
+// kSwept is kAuto, with sweeps for attention of any size.
+enum class Contractions : uint8_t { kAuto, kLibrary, kGenerated, kSwept };
 
 struct CompileOptions {
   // Off, constants are treated as unknown data, so that every op runs on the device.

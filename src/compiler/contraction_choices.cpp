@@ -13,6 +13,8 @@ constexpr double kMostProductsPerMultiprocessor = 4e6;
 constexpr double kMostMicroseconds = 7;
 // Such products may be attention, which gains more.
 constexpr double kMostMicrosecondsOfBatches = 12;
+// With fewer, the smaller tiles of contractions fill the card better.
+constexpr int64_t kSweptRowsPerMultiprocessor = 32;
 
 }  // namespace
 
@@ -22,11 +24,17 @@ ContractionChoices::Key ContractionChoices::key_of(const Contraction& c) {
 
 bool ContractionChoices::operator()(const Contraction& contraction) {
   // The rows of such an lhs would be gathered element by element.
-  if (!are_generated() || (mode_ == Contractions::kAuto && contraction.lhs_transposed))
+  if (!are_generated() || (mode_ != Contractions::kGenerated && contraction.lhs_transposed))
     return false;
   const auto [entry, is_new] = generated_.try_emplace(key_of(contraction));
   if (is_new) entry->second = pays(contraction);
   return entry->second;
+}
+
+std::optional<int64_t> ContractionChoices::least_swept_rows() const {
+  if (mode_ == Contractions::kSwept) return 0;
+  if (mode_ != Contractions::kAuto || !are_generated()) return std::nullopt;
+  return kSweptRowsPerMultiprocessor * target_.multiprocessors();
 }
 
 bool ContractionChoices::pays(const Contraction& c) const {
@@ -44,7 +52,7 @@ bool ContractionChoices::pays(const Contraction& c) const {
 }
 
 void ContractionChoices::add_rival(const std::vector<Stage>& stages, KernelProblem& problem) const {
-  if (mode_ != Contractions::kAuto || stages.size() > 1) return;
+  if (mode_ == Contractions::kGenerated || stages.size() > 1) return;
   const Op& op = *stages[0].contraction;
   problem.rival = replaced_problem(op);
   // cuDNN has most epilogues, but wants its weights prepared.

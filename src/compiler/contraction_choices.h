@@ -21,8 +21,11 @@ class ContractionChoices {
   // Whether any can be.
   bool are_generated() const {
     return mode_ == Contractions::kGenerated ||
-           (mode_ == Contractions::kAuto && target_.kernel_limits().tensor_cores);
+           (mode_ != Contractions::kLibrary && target_.kernel_limits().tensor_cores);
   }
+
+  // From what size on attention becomes sweeps, if at all.
+  std::optional<int64_t> least_swept_rows() const;
 
   // Names the library call that could replace these stages' kernel, if one could.
   void add_rival(const std::vector<Stage>& stages, KernelProblem& problem) const;

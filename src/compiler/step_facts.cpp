@@ -5,6 +5,7 @@
 
 #include "codegen/windowed_elements.h"
 #include "ir/contraction.h"
+#include "ir/sweeps.h"
 
 namespace reprise {
 namespace {
@@ -19,6 +20,18 @@ bool may_overlay(const Step& step, const Value* input, const Value* output) {
            (stage.lockstep_inputs.contains(input) && has(stage.outputs, output) &&
             output->type.elements() == stage.elements);
   });
+}
+
+int64_t products_of(const Op& op) {
+  const Sweeps sweeps = sweeps_of(op);
+  int64_t features = 0;
+  for (size_t i = 0; i < sweeps.results.size(); ++i) {
+    if (!sweeps.results[i].combiner) features += op.operands[i]->type.dims[2];
+  }
+  for (const auto& [kind, index] : sweeps.origins) {
+    if (kind == Sweeps::Origin::Kind::kProduct) features += op.operands[index]->type.dims[2];
+  }
+  return 2 * sweeps.batch * sweeps.rows * sweeps.columns * features;
 }
 
 // One for each result of a float op and each term of a reduction, however often it is recomputed.
@@ -38,6 +51,7 @@ int64_t flops_of(const Stage& stage) {
       flops += type.elements() * window_size(op);
     }
     if (op.kind == OpKind::kContraction) flops += 2 * type.elements() * contraction_of(op).k;
+    if (op.kind == OpKind::kSweeps) flops += products_of(op);
     for (const Value* operand : op.operands) {
       if (operand->op != nullptr && !has(stage.inputs, operand) &&
           seen.insert(operand->op).second) {

@@ -173,6 +173,20 @@ class PlanEmitter {
     return thunk;
   }
 
+  template <typename Problem>
+  LibraryThunk<Problem> library_thunk(const Problem& problem, const Op& op, const Slice& out,
+                                      const Slice& scratch) {
+    const auto operand = [&](size_t i) { return slice_of(storage_of(op.operands[i])); };
+    return {problem,
+            operand(0),
+            operand(1),
+            out,
+            scratch,
+            choices_.at(problem).algorithm,
+            problem.epilogue.bias ? operand(2) : Slice{},
+            problem.epilogue.residual ? operand(op.operands.size() - 1) : Slice{}};
+  }
+
   void emit_op(const Action& action, const Slice& scratch, Thunk& thunk) {
     const Op& op = *action.step->op;
     const auto operand = [&](size_t i) { return slice_of(storage_of(op.operands[i])); };
@@ -189,20 +203,9 @@ class PlanEmitter {
       call.arguments.push_back({Space::kCancelFlag, 0, 0, 4});
       thunk.work = std::move(call);
     } else if (op.kind == OpKind::kMatmul) {
-      const MatmulProblem problem = matmul_problem(op);
-      thunk.work = MatmulThunk{problem,         operand(0), operand(1),
-                               thunk.writes[0], scratch,    choices_.at(problem).algorithm};
+      thunk.work = library_thunk(matmul_problem(op), op, thunk.writes[0], scratch);
     } else if (op.kind == OpKind::kLibraryConvolution) {
-      const ConvolutionProblem problem = convolution_problem(op);
-      thunk.work =
-          ConvolutionThunk{problem,
-                           operand(0),
-                           operand(1),
-                           thunk.writes[0],
-                           scratch,
-                           choices_.at(problem).algorithm,
-                           problem.epilogue.bias ? operand(2) : Slice{},
-                           problem.epilogue.residual ? operand(op.operands.size() - 1) : Slice{}};
+      thunk.work = library_thunk(convolution_problem(op), op, thunk.writes[0], scratch);
     } else if (op.kind == OpKind::kRoutine) {
       const bool reads = op.operands.size() > overwritten_operands(op);
       thunk.work = RoutineThunk{routine_of(op), reads ? operand(op.operands.size() - 1) : Slice{},

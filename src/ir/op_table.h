@@ -180,12 +180,13 @@ inline constexpr int kMathMap = kRealMathMap | kOnComplex;
   X(kLibraryConvolution, "reprise.convolution", kVariadic, kInternal) \
   X(kLoop, "reprise.loop", kVariadic, kInternal) \
   X(kLoopKernel, "reprise.loop_kernel", kVariadic, kInternal) \
-  X(kMatmul, "reprise.matmul", 2, kInternal) \
+  X(kMatmul, "reprise.matmul", kVariadic, kInternal) \
   X(kMergeRuns, "reprise.merge_runs", kVariadic, kInternal) \
   X(kPart, "reprise.part", 1, kInternal) \
   X(kRoutine, "reprise.routine", kVariadic, kInternal) \
   X(kShare, "reprise.share", 1, kInternal) \
   X(kSortSteps, "reprise.sort_steps", kVariadic, kInternal) \
+  X(kSweeps, "reprise.sweeps", kVariadic, kInternal) \
   X(kWindowScatter, "reprise.window_scatter", 3, kInternal) \
   X(kWindowSelect, "reprise.window_select", 1, kInternal)
 // clang-format on

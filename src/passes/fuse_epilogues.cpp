@@ -4,6 +4,7 @@
 
 #include "ir/builder.h"
 #include "ir/queries.h"
+#include "passes/gelu.h"
 #include "passes/library_ops.h"
 #include "passes/passes.h"
 
@@ -18,13 +19,14 @@ struct Link {
   Value* operand() const { return op->operands[other]; }
 };
 
-// What follows a convolution: per-channel arithmetic, perhaps in a wider type, then a residual and
-// perhaps more biases, then a relu.
+// What follows a library call: per-channel arithmetic, perhaps in a wider type, then a residual and
+// perhaps more biases, then a relu or a GELU.
 struct Chain {
-  const Op* convolution;
+  const Op* call;
   std::vector<Link> affine;
   Link residual;
   bool relu = false;
+  bool gelu = false;
   // An explicit rounding, which only a relu may cross.
   bool rounded = false;
 };
@@ -51,10 +53,10 @@ Value* channel_vector(Builder& builder, Value* value, DType dtype) {
 }
 
 std::optional<Chain> extend(Chain chain, const Op& op, size_t running) {
-  const DType dtype = chain.convolution->result()->type.dtype;
+  const DType dtype = chain.call->result()->type.dtype;
   const DType to = op.result()->type.dtype;
   const Link link{&op, 1 - running};
-  if (chain.relu) return std::nullopt;
+  if (chain.relu || chain.gelu) return std::nullopt;
   if (op.kind == OpKind::kMaximum && is_splat_of(link.operand(), 0)) {
     chain.relu = true;
     return chain;
@@ -65,9 +67,11 @@ std::optional<Chain> extend(Chain chain, const Op& op, size_t running) {
     return chain;
   }
   const bool shifts = op.kind == OpKind::kAdd || (op.kind == OpKind::kSubtract && running == 0);
-  // Scaled weights could leave the small range of f16 where no value of the program does.
-  const bool scales = dtype != DType::kF16 && (op.kind == OpKind::kMultiply ||
-                                               (op.kind == OpKind::kDivide && running == 0));
+  // Scaled weights could leave the small range of f16 where no value of the program does. Those of
+  // a matmul are too large to scale on each run.
+  const bool scales =
+      chain.call->kind != OpKind::kMatmul && dtype != DType::kF16 &&
+      (op.kind == OpKind::kMultiply || (op.kind == OpKind::kDivide && running == 0));
   const bool has_residual = chain.residual.op != nullptr;
   if ((shifts || (scales && !has_residual)) && is_per_channel(link.operand())) {
     chain.affine.push_back(link);
@@ -81,11 +85,19 @@ std::optional<Chain> extend(Chain chain, const Op& op, size_t running) {
   return std::nullopt;
 }
 
-// For few channels in a group, only cuDNN's slow engines have an epilogue.
-bool may_have_epilogue(const Op& convolution, const ContractionPolicy& generated) {
-  const ConvolutionProblem problem = convolution_problem(convolution);
-  const std::optional<Contraction> contraction = as_contraction(problem);
-  if (contraction && generated(*contraction)) return false;
+bool may_have_epilogue(const Op& call, const ContractionPolicy& generated) {
+  const auto is_generated = [&](const LibraryProblem& problem) {
+    const std::optional<Contraction> contraction = as_contraction(problem);
+    return contraction && generated(*contraction);
+  };
+  if (call.kind == OpKind::kMatmul) {
+    const MatmulProblem problem = matmul_problem(call);
+    return problem.batch == 1 && problem.n == call.result()->type.dims.back() &&
+           !is_generated(problem);
+  }
+  const ConvolutionProblem problem = convolution_problem(call);
+  if (is_generated(problem)) return false;
+  // For few channels in a group, only cuDNN's slow engines have an epilogue.
   return problem.kind == ConvolutionKind::kForward && is_float(problem.dtype) &&
          (problem.groups == 1 || problem.in_channels / problem.groups >= 8);
 }
@@ -93,9 +105,9 @@ bool may_have_epilogue(const Op& convolution, const ContractionPolicy& generated
 // By their last values.
 using Chains = std::unordered_map<const Value*, Chain>;
 
-// The longest chain of each convolution that is worth fusing. None crosses into a nested region.
-void find_chains(const Region& region, UseCounts& uses, const ContractionPolicy& generated,
-                 Chains& chains) {
+// The longest chain of each call that is worth fusing. None crosses into a nested region.
+void find_chains(const Region& region, OpKind calls, UseCounts& uses,
+                 const ContractionPolicy& generated, Chains& chains) {
   // Uses by ops whose kernel would do the chain's work at no cost.
   UseCounts fusing_uses;
   Chains growing;
@@ -105,17 +117,25 @@ void find_chains(const Region& region, UseCounts& uses, const ContractionPolicy&
       const auto known = growing.find(op.operands[i]);
       if (known == growing.end() || uses[op.operands[i]] != 1) continue;
       if (auto longer = extend(known->second, op, i)) {
-        const Op* convolution = longer->convolution;
-        if (op.result()->type == convolution->result()->type) ends[convolution] = op.result();
+        if (op.result()->type == longer->call->result()->type) ends[longer->call] = op.result();
         growing[op.result()] = std::move(*longer);
         return true;
       }
     }
-    return false;
+    if (calls != OpKind::kMatmul || !is_narrow_float(op.result()->type.dtype)) return false;
+    const auto known = growing.find(gelu_argument(op, uses));
+    if (known == growing.end() || known->second.relu || known->second.gelu ||
+        known->second.call->result()->type != op.result()->type)
+      return false;
+    Chain longer = known->second;
+    longer.gelu = true;
+    ends[longer.call] = op.result();
+    growing[op.result()] = std::move(longer);
+    return true;
   };
   for (const auto& op : region.ops) {
-    for (const Region& nested : op->regions) find_chains(nested, uses, generated, chains);
-    if (op->kind == OpKind::kLibraryConvolution && may_have_epilogue(*op, generated)) {
+    for (const Region& nested : op->regions) find_chains(nested, calls, uses, generated, chains);
+    if (op->kind == calls && may_have_epilogue(*op, generated)) {
       growing[op->result()] = {op.get()};
     } else if (has_trait(op->kind, kElementwise)
                    ? !continues_a_chain(*op)
@@ -123,24 +143,26 @@ void find_chains(const Region& region, UseCounts& uses, const ContractionPolicy&
       for (const Value* operand : op->operands) ++fusing_uses[operand];
     }
   }
-  for (const auto& [convolution, end] : ends) {
+  for (const auto& [call, end] : ends) {
     const Chain& chain = growing.at(end);
-    if ((chain.relu || !chain.affine.empty()) && fusing_uses[end] < uses[end]) chains[end] = chain;
+    if ((chain.relu || chain.gelu || !chain.affine.empty()) && fusing_uses[end] < uses[end])
+      chains[end] = chain;
   }
 }
 
-std::optional<Values> fuse(Builder& builder, const Chain& chain, Target& target) {
-  const Op& convolution = *chain.convolution;
+template <typename Problem>
+std::optional<Values> fuse(Builder& builder, const Chain& chain, Problem problem, Target& target) {
+  const Op& call = *chain.call;
+  const DType dtype = call.result()->type.dtype;
   const auto shifts = [](const Link& link) {
     return link.op->kind == OpKind::kAdd || link.op->kind == OpKind::kSubtract;
   };
-  ConvolutionProblem problem = convolution_problem(convolution);
   problem.epilogue = {std::any_of(chain.affine.begin(), chain.affine.end(), shifts),
-                      chain.residual.op != nullptr, chain.relu};
+                      chain.residual.op != nullptr, chain.relu, chain.gelu};
   if (!target.accepts(problem)) return std::nullopt;
 
-  const DType wide = std::max(problem.dtype, DType::kF32);
-  Value* weights = builder.convert(convolution.operands[1], wide);
+  const DType wide = std::max(dtype, DType::kF32);
+  Value* weights = builder.convert(call.operands[1], wide);
   Value* bias = nullptr;
   bool scaled = false;
   for (const Link& link : chain.affine) {
@@ -156,23 +178,26 @@ std::optional<Values> fuse(Builder& builder, const Chain& chain, Target& target)
       bias = kind == OpKind::kAdd ? vector : builder.map(OpKind::kNegate, {vector});
     }
   }
-  Values operands = {convolution.operands[0],
-                     scaled ? builder.convert(weights, problem.dtype) : convolution.operands[1]};
-  if (bias != nullptr) operands.push_back(builder.convert(bias, problem.dtype));
+  Values operands = {call.operands[0], scaled ? builder.convert(weights, dtype) : call.operands[1]};
+  if (bias != nullptr) operands.push_back(builder.convert(bias, dtype));
   if (problem.epilogue.residual) operands.push_back(chain.residual.operand());
-  return builder.add(OpKind::kLibraryConvolution, operands, {convolution.result()->type},
-                     to_attributes(problem));
+  return builder.add(call.kind, operands, {call.result()->type}, to_attributes(problem));
 }
 
 }  // namespace
 
-void fuse_epilogues(Region& body, Target& target, const ContractionPolicy& generated) {
+void fuse_epilogues(Region& body, OpKind calls, Target& target,
+                    const ContractionPolicy& generated) {
   UseCounts uses = count_uses(body);
   Chains chains;
-  find_chains(body, uses, generated, chains);
+  find_chains(body, calls, uses, generated, chains);
   rewrite(body, [&](Builder& builder, Op& op) -> std::optional<Values> {
     auto chain = chains.extract(op.result());
-    return chain ? fuse(builder, chain.mapped(), target) : std::nullopt;
+    if (!chain) return std::nullopt;
+    const Op& call = *chain.mapped().call;
+    return calls == OpKind::kMatmul
+               ? fuse(builder, chain.mapped(), matmul_problem(call), target)
+               : fuse(builder, chain.mapped(), convolution_problem(call), target);
   });
 }
 

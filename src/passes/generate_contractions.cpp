@@ -18,7 +18,8 @@ bool suits_tensor_cores(DType dtype, bool allow_tf32) {
 }
 
 std::optional<Contraction> describe(const MatmulProblem& problem) {
-  if (!suits_tensor_cores(problem.input, problem.allow_tf32)) return std::nullopt;
+  if (!suits_tensor_cores(problem.input, problem.allow_tf32) || problem.epilogue != Epilogue{})
+    return std::nullopt;
   return Contraction{.dtype = problem.input,
                      .batch = problem.batch,
                      .m = problem.m,

@@ -6,6 +6,14 @@ namespace reprise {
 namespace {
 
 template <typename Visit>
+void for_each_field(Epilogue& epilogue, Visit visit) {
+  visit("bias", epilogue.bias);
+  visit("residual", epilogue.residual);
+  visit("relu", epilogue.relu);
+  visit("gelu", epilogue.gelu);
+}
+
+template <typename Visit>
 void for_each_field(MatmulProblem& problem, Visit visit) {
   visit("input", problem.input);
   visit("output", problem.output);
@@ -15,6 +23,7 @@ void for_each_field(MatmulProblem& problem, Visit visit) {
   visit("k", problem.k);
   visit("lhs_transposed", problem.lhs_transposed);
   visit("rhs_transposed", problem.rhs_transposed);
+  for_each_field(problem.epilogue, visit);
   visit("allow_tf32", problem.allow_tf32);
 }
 
@@ -33,9 +42,7 @@ void for_each_field(ConvolutionProblem& problem, Visit visit) {
   visit("dilations", problem.dilations);
   visit("padding_low", problem.padding_low);
   visit("padding_high", problem.padding_high);
-  visit("bias", problem.epilogue.bias);
-  visit("residual", problem.epilogue.residual);
-  visit("relu", problem.epilogue.relu);
+  for_each_field(problem.epilogue, visit);
   visit("allow_tf32", problem.allow_tf32);
 }
 

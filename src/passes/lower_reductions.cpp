@@ -19,6 +19,15 @@ constexpr int64_t kColumnsPerBlock = 256;
 // What one thread takes of a reduction that must keep its order.
 constexpr int64_t kOrderedPiece = 32;
 
+std::optional<Values> as_map(Builder& builder, const Op& op) {
+  if (op.kind != OpKind::kReduce) return std::nullopt;
+  const std::optional<OpKind> combiner = simple_combiner(op.regions[0]);
+  const Dims& dims = op.result()->type.dims;
+  if (!combiner || op.operands[0]->type.elements() != product(dims)) return std::nullopt;
+  return Values{builder.map(
+      *combiner, {builder.broadcast(op.operands[1], dims), builder.reshape(op.operands[0], dims)})};
+}
+
 class ReductionLowering {
  public:
   ReductionLowering(Builder& builder, Op& op, int64_t multiprocessors)
@@ -34,13 +43,7 @@ class ReductionLowering {
     if (!commutative()) {
       if (auto results = mark_commutative()) return results;
     }
-    // Gradients sum over axes of one element. As a map, that fuses with its neighbours.
-    if (const auto combiner = simple_combiner(op_.regions[0]);
-        combiner && inputs_[0]->type.elements() == op_.result()->type.elements()) {
-      const Dims& dims = op_.result()->type.dims;
-      return Values{builder_.map(
-          *combiner, {builder_.broadcast(initial(0), dims), builder_.reshape(inputs_[0], dims)})};
-    }
+    if (auto results = as_map(builder_, op_)) return results;
     if (commutative() && inputs_.size() == 1) {
       if (const Op* transpose = defined_by(inputs_[0], OpKind::kTranspose)) {
         return reduce_before(*transpose);
@@ -151,6 +154,8 @@ class ReductionLowering {
 };
 
 }  // namespace
+
+void lower_unit_reductions(Region& body) { rewrite(body, as_map); }
 
 void lower_reductions(Region& body, const Target& target) {
   rewrite(body, [&](Builder& builder, Op& op) -> std::optional<Values> {

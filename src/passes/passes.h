@@ -44,8 +44,8 @@ void lower_convolutions(Region& body, Target& target);
 void keep_channels_last(Region& body);
 
 // Moves per-channel scales into a convolution's weights, and bias, residual and relu into the call.
-// Not for a convolution that will be `generated`.
-void fuse_epilogues(Region& body, Target& target, const ContractionPolicy& generated);
+// A matmul takes no scales, but a GELU. Only for calls of this kind that will not be `generated`.
+void fuse_epilogues(Region& body, OpKind calls, Target& target, const ContractionPolicy& generated);
 
 // A convolution of single pixels that has no epilogue becomes a dot.
 void lower_pointwise_convolutions(Region& body);
@@ -58,6 +58,17 @@ void generate_depthwise_convolutions(Region& body, const Target& target);
 // that the second contracts last. Only so can the three become one kernel.
 void align_attention(Region& body);
 
+// Attention and its gradient become sweeps, which compute the scores again instead of storing them.
+// Only where each kernel has at least so many queries, or keys, to share among its threads.
+void sweep_attention(Region& body, int64_t least_rows);
+
+// A scatter of one element into each row of a large fill, as in the gradient of a cross-entropy,
+// becomes a comparison with an iota, which fuses.
+void spread_row_updates(Region& body);
+
+// In the gradient of relu(x + y), the mask is taken from the relu's result, which is kept anyway.
+void mask_by_rectified(Region& body);
+
 // Marks the scatters whose result would depend on the order of atomics as `ordered`.
 void order_scatters(Region& body);
 
@@ -67,6 +78,9 @@ void bypass_updates(Region& body);
 
 // A dot becomes a matmul for the library, or a multiplication and a reduction.
 void lower_dots(Region& body, Target& target);
+
+// Gradients sum over axes of one element. As a map, that fuses with its neighbours.
+void lower_unit_reductions(Region& body);
 
 // Afterwards each reduction is over adjacent axes, may repeat its initial value, and has enough
 // results to occupy the device or is short. Those that may be reordered are marked `commutative`.

@@ -2,11 +2,33 @@
 
 #include <compare>
 #include <cstdint>
+#include <string>
 #include <variant>
 
 #include "base/tensor_type.h"
 
 namespace reprise {
+
+// What a matmul or a forward convolution of floats does to its sums before it rounds them, in this
+// order.
+struct Epilogue {
+  // Adds a vector along the last axis, of the result's type.
+  bool bias = false;
+  // Adds a tensor of the result's type and shape.
+  bool residual = false;
+  // max(x, 0), where NaN stays NaN.
+  bool relu = false;
+  // In its form with tanh, for a matmul of narrow floats without a relu.
+  bool gelu = false;
+
+  // " +bias +relu"
+  std::string str() const {
+    return std::string(bias ? " +bias" : "") + (residual ? " +residual" : "") +
+           (relu ? " +relu" : "") + (gelu ? " +gelu" : "");
+  }
+
+  auto operator<=>(const Epilogue&) const = default;  // NOLINT(modernize-use-nullptr)
+};
 
 // out[batch, m, n] = lhs[batch, m, k] x rhs[batch, k, n], all dense, row-major and not empty.
 // A transposed operand is stored with its last two axes exchanged. Sums are kept in f32 or wider.
@@ -20,6 +42,8 @@ struct MatmulProblem {
   bool lhs_transposed = false;
   bool rhs_transposed = false;
   bool allow_tf32 = false;
+  // Only with a batch of one.
+  Epilogue epilogue;
 
   auto operator<=>(const MatmulProblem&) const = default;  // NOLINT(modernize-use-nullptr)
 };
@@ -28,18 +52,6 @@ enum class ConvolutionKind : uint8_t {
   kForward,         // (x, w) -> y
   kBackwardData,    // (dy, w) -> dx
   kBackwardFilter,  // (x, dy) -> dw
-};
-
-// What a forward convolution of floats does to its sums before it rounds them, in this order.
-struct Epilogue {
-  // Adds bias[out_channels], of the result's type.
-  bool bias = false;
-  // Adds a tensor of the result's type and shape.
-  bool residual = false;
-  // max(x, 0), where NaN stays NaN.
-  bool relu = false;
-
-  auto operator<=>(const Epilogue&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 // A cross-correlation, or a gradient of one, always described by its forward pass:

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <random>
 
+#include "base/gelu.h"
 #include "base/text.h"
 
 namespace reprise::tune {
@@ -108,13 +109,15 @@ class ContractionJudge final : public Judge {
   std::optional<std::string> find_error(const Buffer& actual, const Trusted& trusted) {
     Step step = comparison_step(actual, trusted.values, expected_.tolerance);
     step.positions = trusted.device_positions;
-    step.rectified = expected_.rectified;
+    step.activation = expected_.activation;
     const auto i = inspector_.perform(step);
     if (!i) return std::nullopt;
     const int64_t position = trusted.positions.empty() ? *i : trusted.positions[*i];
-    const double sum = inspector_.read(trusted.values, *i);
+    double sum = inspector_.read(trusted.values, *i);
+    if (expected_.activation == Activation::kRelu) sum = std::max(sum, 0.0);
+    if (expected_.activation == Activation::kGelu) sum = gelu(sum);
     return strf("{} is {:.6g}, not {:.6g}", element_name(position),
-                inspector_.read(actual, position), expected_.rectified ? std::max(sum, 0.0) : sum);
+                inspector_.read(actual, position), sum);
   }
 
   Judgement confront_witness() {

@@ -20,7 +20,7 @@ struct Dependence {
 struct Expectation {
   Contraction contraction;
   Tolerance tolerance;
-  bool rectified = false;
+  Activation activation = Activation::kNone;
   // Where to check that a NaN gets through, and no further.
   std::optional<Dependence> nan_path;
 };

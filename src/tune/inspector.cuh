@@ -11,6 +11,7 @@ struct Worker {
 #ifdef RP_HOST
 
 #define FUNCTION static inline
+#define EXP __builtin_exp
 #define FOR_EACH(i, total)                                                                 \
   for (Word share = ((total) + worker.count - 1) / worker.count, i = worker.index * share, \
             end = i + share < (total) ? i + share : (total);                               \
@@ -34,6 +35,7 @@ FUNCTION void add_part(double* sum, double part) { *sum += part; }
 
 #else
 
+#define EXP exp
 #define FUNCTION static __device__ __forceinline__
 #define FOR_EACH(i, total) for (Word i = worker.index, end = (total); i < end; i += worker.count)
 
@@ -176,11 +178,15 @@ FUNCTION void contract(const Step& step, Worker worker) {
 
 FUNCTION double size_of(double x) { return x < 0 ? -x : x; }
 
+FUNCTION double gelu(double x) {
+  return x / (1 + EXP(-1.5957691216057308 * (x + 0.044715 * x * x * x)));
+}
+
 FUNCTION Word find_different(const Step& step, Worker worker) {
   const Elements subject = step.subject, source = step.source;
   const Word* const positions = step.positions;
   const double absolute = step.absolute, relative = step.relative;
-  const bool rectified = step.rectified;
+  const Activation activation = step.activation;
   FOR_EACH(i, step.count) {
     const Word position = positions ? positions[i] : i;
     if (source.mantissa_bits == 0) {
@@ -189,7 +195,8 @@ FUNCTION Word find_different(const Step& step, Worker worker) {
     }
     const double actual = load(subject, position);
     double expected = load(source, i);
-    if (rectified && expected < 0) expected = 0;
+    if (activation == Activation::kRelu && expected < 0) expected = 0;
+    if (activation == Activation::kGelu) expected = gelu(expected);
     if (actual == expected || (actual != actual && expected != expected)) continue;
     const bool finite = expected - expected == 0;
     if (!(finite && size_of(actual - expected) <= absolute + relative * size_of(expected)))

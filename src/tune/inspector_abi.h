@@ -52,6 +52,8 @@ enum class Action : unsigned char {
   kContract,
 };
 
+enum class Activation : unsigned char { kNone, kRelu, kGelu };
+
 struct Step {
   Action action;
   Word count;
@@ -64,8 +66,8 @@ struct Step {
   Recipe recipe;
   // Two floats agree within absolute + relative * |expected|.
   double absolute, relative;
-  // Whether what is expected is max(source, 0).
-  Word rectified;
+  // What is expected is this function of `source`.
+  Activation activation;
   Contraction contraction;
   // The least i below `count` at which the action found what it looks for.
   Word finding;

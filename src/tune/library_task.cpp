@@ -18,7 +18,8 @@ std::string name_of(const MatmulProblem& p) {
   return strf("matmul {}->{} batch={} m={} n={} k={}{}{}{}", dtype_name(p.input),
               dtype_name(p.output), p.batch, p.m, p.n, p.k,
               p.lhs_transposed ? " lhs_transposed" : "", p.rhs_transposed ? " rhs_transposed" : "",
-              p.allow_tf32 ? " tf32" : "");
+              p.allow_tf32 ? " tf32" : "") +
+         p.epilogue.str();
 }
 
 std::string name_of(const ConvolutionProblem& p) {
@@ -34,8 +35,7 @@ std::string name_of(const ConvolutionProblem& p) {
          unless_all(1, "groups", {p.groups}) + unless_all(1, "stride", p.strides) +
          unless_all(1, "dilation", p.dilations) + unless_all(0, "pad_low", p.padding_low) +
          unless_all(0, "pad_high", p.padding_high) + (p.allow_tf32 ? " tf32" : "") +
-         (p.epilogue.bias ? " +bias" : "") + (p.epilogue.residual ? " +residual" : "") +
-         (p.epilogue.relu ? " +relu" : "");
+         p.epilogue.str();
 }
 
 // What matmuls and convolutions have in common.
@@ -77,6 +77,17 @@ Tolerance tolerance_of(DType input, DType output, bool tf32, int64_t terms) {
   return {share * typical_sum(terms), share / 2};
 }
 
+void add_epilogue(Outline& outline, const Epilogue& epilogue) {
+  outline.epilogue = epilogue;
+  if (epilogue.relu) outline.expectation.activation = Activation::kRelu;
+  if (epilogue.gelu) outline.expectation.activation = Activation::kGelu;
+  // As large as the sums, or their absence would hide in the tolerance.
+  const double size = typical_sum(outline.expectation.contraction.terms);
+  const TensorType& output = outline.output;
+  if (epilogue.bias) outline.add_input("the bias", {output.dtype, {output.dims.back()}}, size);
+  if (epilogue.residual) outline.add_input("the residual", output, size);
+}
+
 Outline outline_of(const MatmulProblem& p) {
   Outline outline{.output = {p.output, {p.batch, p.m, p.n}}};
   outline.add_input("lhs", {p.input, {p.batch, p.m * p.k}});
@@ -86,8 +97,11 @@ Outline outline_of(const MatmulProblem& p) {
                           .m = p.m,
                           .n = p.n,
                           .lhs_transposed = p.lhs_transposed,
-                          .rhs_transposed = p.rhs_transposed},
+                          .rhs_transposed = p.rhs_transposed,
+                          .out_channels = p.n},
                          tolerance_of(p.input, p.output, p.allow_tf32, p.k)};
+  if (p.epilogue.relu || p.epilogue.gelu) outline.expectation.nan_path = Dependence{};
+  add_epilogue(outline, p.epilogue);
   return outline;
 }
 
@@ -159,14 +173,10 @@ Outline outline_of(const ConvolutionProblem& p) {
   Outline outline{
       .output = {p.result_dtype(), (of_data || of_filter ? gradient : y).dims},
       .expectation = {c, tolerance_of(p.dtype, p.result_dtype(), p.allow_tf32, c.terms),
-                      p.epilogue.relu, follows_nan ? first_dependence(c) : std::nullopt},
-      .epilogue = p.epilogue};
+                      Activation::kNone, follows_nan ? first_dependence(c) : std::nullopt}};
   outline.add_input("lhs", of_data ? y : x);
   outline.add_input("rhs", of_filter ? y : w);
-  // As large as the sums, or their absence would hide in the tolerance.
-  const double size = typical_sum(c.terms);
-  if (p.epilogue.bias) outline.add_input("the bias", {p.result_dtype(), {p.out_channels}}, size);
-  if (p.epilogue.residual) outline.add_input("the residual", outline.output, size);
+  add_epilogue(outline, p.epilogue);
   return outline;
 }
 

@@ -17,11 +17,11 @@ const char* or_true(const std::string& condition) {
 }  // namespace
 
 Operand::Operand(StageWriter& writer, const Contraction& contraction, Side side)
-    : writer_(writer),
-      code_(writer.code),
-      contraction_(contraction),
-      side_(side),
-      value_(writer.stage.contraction->operands[side == Side::kLhs ? 0 : 1]) {}
+    : Operand(writer, contraction, side,
+              writer.stage.contraction->operands[side == Side::kLhs ? 0 : 1]) {}
+
+Operand::Operand(StageWriter& writer, const Contraction& contraction, Side side, const Value* value)
+    : writer_(writer), code_(writer.code), contraction_(contraction), side_(side), value_(value) {}
 
 bool Operand::interleaves_taps() const {
   return contraction_.taps() > 1 && contraction_.channels() % chunk_length(contraction_.dtype) == 0;

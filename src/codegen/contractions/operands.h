@@ -29,6 +29,8 @@ class Operand {
   enum class Side : uint8_t { kLhs, kRhs };
 
   Operand(StageWriter& writer, const Contraction& contraction, Side side);
+  // Or of a product that is not the stage's own.
+  Operand(StageWriter& writer, const Contraction& contraction, Side side, const Value* value);
 
   DType dtype() const { return contraction_.dtype; }
 

@@ -35,6 +35,12 @@ RP_FUNCTION u32 rp_join_halves(u32 low, i32 low_half, u32 high, i32 high_half) {
   return (low >> 16 * low_half & 0xFFFF) | high >> 16 * high_half << 16;
 }
 
+template <RpOperands kOperands>
+RP_FUNCTION u32 rp_narrowed(float low, float high) {
+  if (kOperands == kRp_f16) return rp_round_f16(low) | (u32)rp_round_f16(high) << 16;
+  return rp_bits(rp_round_bf16(low)) >> 16 | rp_bits(rp_round_bf16(high));
+}
+
 RP_FUNCTION RpWords rp_gather_columns_16(RpWorker worker, const u8* row) {
   // A cluster's threads are fibers of one thread of the system.
   static thread_local const u8* cluster[8][256];
@@ -108,6 +114,15 @@ RP_FUNCTION u32 rp_join_halves(u32 low, i32 low_half, u32 high, i32 high_half) {
   return __byte_perm(low, high, 0x5410 + 0x22 * low_half + 0x2200 * high_half);
 }
 
+template <RpOperands kOperands>
+RP_FUNCTION u32 rp_narrowed(float low, float high) {
+  u32 word;
+  if (kOperands == kRp_f16) asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  if (kOperands == kRp_bf16)
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return word;
+}
+
 // Each lane names a row of 8 narrow columns in shared memory.
 RP_FUNCTION RpWords rp_gather_columns_16(RpWorker, const u8* row) {
   RpWords words;
@@ -149,6 +164,13 @@ RP_FUNCTION RpWords rp_tf32(RpWords words) {
   RP_UNROLL
   for (int i = 0; i < 4; ++i) words.at[i] = rp_bits(rp_tf32(rp_f32(words.at[i])));
   return words;
+}
+
+template <RpOperands kOperands>
+RP_FUNCTION RpWords rp_narrowed(float a, float b, float c, float d, float e, float f, float g,
+                                float h) {
+  return RpWords{{rp_narrowed<kOperands>(a, b), rp_narrowed<kOperands>(c, d),
+                  rp_narrowed<kOperands>(e, f), rp_narrowed<kOperands>(g, h)}};
 }
 
 // An instruction wants the words of two rows in alternate registers. Left to itself, ptxas 13.0

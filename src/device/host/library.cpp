@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "base/gelu.h"
 #include "base/text.h"
 #include "device/host/gemm.h"
 
@@ -57,6 +58,26 @@ void produce(std::byte* out, DType dtype, int64_t count, const Accumulate& accum
 }
 
 template <typename T>
+void apply_epilogue(const Epilogue& epilogue, DType dtype, const LibraryOperands& operands,
+                    int64_t columns, std::span<T> sums) {
+  const int64_t count = std::ssize(sums);
+  if (epilogue.bias) {
+    const Input<T> bias(operands.bias, dtype, columns);
+    for (int64_t i = 0; i < count; ++i) sums[i] += bias.data()[i % columns];
+  }
+  if (epilogue.residual) {
+    const Input<T> residual(operands.residual, dtype, count);
+    for (int64_t i = 0; i < count; ++i) sums[i] += residual.data()[i];
+  }
+  if (epilogue.relu) {
+    for (T& sum : sums) sum = sum <= 0 ? 0 : sum;
+  }
+  if (epilogue.gelu) {
+    for (T& sum : sums) sum = static_cast<T>(gelu(sum));
+  }
+}
+
+template <typename T>
 void multiply(const MatmulProblem& problem, int64_t panel, const LibraryOperands& operands) {
   const int64_t m = problem.m;
   const int64_t n = problem.n;
@@ -70,6 +91,7 @@ void multiply(const MatmulProblem& problem, int64_t panel, const LibraryOperands
           {rhs.data() + i * k * n, problem.rhs_transposed ? k : n, problem.rhs_transposed},
           {out + i * m * n, n}, panel);
     }
+    apply_epilogue(problem.epilogue, problem.output, operands, n, std::span(out, m * n));
   });
 }
 
@@ -123,25 +145,12 @@ class Convolution {
           add_rows(first, rows, group, lhs.data(), rhs.data(), out);
         }
       }
-      apply_epilogue(operands, out, elements[2]);
+      apply_epilogue(problem_.epilogue, problem_.dtype, operands, problem_.out_channels,
+                     std::span(out, elements[2]));
     });
   }
 
  private:
-  void apply_epilogue(const LibraryOperands& operands, T* sums, int64_t count) const {
-    if (problem_.epilogue.bias) {
-      const Input<T> bias(operands.bias, problem_.dtype, problem_.out_channels);
-      for (int64_t i = 0; i < count; ++i) sums[i] += bias.data()[i % problem_.out_channels];
-    }
-    if (problem_.epilogue.residual) {
-      const Input<T> residual(operands.residual, problem_.dtype, count);
-      for (int64_t i = 0; i < count; ++i) sums[i] += residual.data()[i];
-    }
-    if (problem_.epilogue.relu) {
-      for (int64_t i = 0; i < count; ++i) sums[i] = sums[i] <= 0 ? 0 : sums[i];
-    }
-  }
-
   void add_rows(int64_t first, int64_t rows, int64_t group, const T* lhs, const T* rhs, T* out) {
     const int64_t y_stride = problem_.out_channels;
     const int64_t x_start = group * group_inputs_;

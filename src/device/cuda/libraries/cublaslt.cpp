@@ -98,15 +98,9 @@ Layout make_layout(DType dtype, int64_t batch, int64_t rows, int64_t columns, bo
   return owner;
 }
 
-// A matmul, and what follows it.
-struct Product {
-  MatmulProblem matmul;
-  Epilogue epilogue;
-};
-
 // A forward convolution that takes each pixel on its own is x[pixels, in] x w[out, in]'.
-std::optional<Product> as_product(const LibraryProblem& problem) {
-  if (const auto* matmul = std::get_if<MatmulProblem>(&problem)) return Product{*matmul};
+std::optional<MatmulProblem> as_product(const LibraryProblem& problem) {
+  if (const auto* matmul = std::get_if<MatmulProblem>(&problem)) return *matmul;
   const auto& convolution = std::get<ConvolutionProblem>(problem);
   const Dims ones(convolution.image.size(), 1);
   // With such a window and stride, any padding would make the output larger.
@@ -115,14 +109,14 @@ std::optional<Product> as_product(const LibraryProblem& problem) {
       convolution.output != convolution.image) {
     return std::nullopt;
   }
-  return Product{{.input = convolution.dtype,
-                  .output = convolution.result_dtype(),
-                  .m = convolution.batch * product(convolution.image),
-                  .n = convolution.out_channels,
-                  .k = convolution.in_channels,
-                  .rhs_transposed = true,
-                  .allow_tf32 = convolution.allow_tf32},
-                 convolution.epilogue};
+  return MatmulProblem{.input = convolution.dtype,
+                       .output = convolution.result_dtype(),
+                       .m = convolution.batch * product(convolution.image),
+                       .n = convolution.out_channels,
+                       .k = convolution.in_channels,
+                       .rhs_transposed = true,
+                       .allow_tf32 = convolution.allow_tf32,
+                       .epilogue = convolution.epilogue};
 }
 
 DType scale_dtype(const MatmulProblem& problem) {
@@ -136,12 +130,12 @@ cublasComputeType_t compute_type(const MatmulProblem& problem) {
 }
 
 uint32_t epilogue_code(const Epilogue& epilogue) {
+  if (epilogue.gelu) return epilogue.bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU;
   if (epilogue.bias) return epilogue.relu ? CUBLASLT_EPILOGUE_RELU_BIAS : CUBLASLT_EPILOGUE_BIAS;
   return epilogue.relu ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_DEFAULT;
 }
 
-Operation make_operation(const Product& problem, uint64_t bias_address) {
-  const MatmulProblem& matmul = problem.matmul;
+Operation make_operation(const MatmulProblem& matmul, uint64_t bias_address) {
   cublasLtMatmulDesc_t operation = nullptr;
   REPRISE_LT(cublasLtMatmulDescCreate, &operation, compute_type(matmul),
              data_type(scale_dtype(matmul)));
@@ -151,8 +145,8 @@ Operation make_operation(const Product& problem, uint64_t bias_address) {
   };
   set(CUBLASLT_MATMUL_DESC_TRANSA, matmul.rhs_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
   set(CUBLASLT_MATMUL_DESC_TRANSB, matmul.lhs_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
-  set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_code(problem.epilogue));
-  if (problem.epilogue.bias) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias_address);
+  set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_code(matmul.epilogue));
+  if (matmul.epilogue.bias) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias_address);
   return owner;
 }
 
@@ -206,8 +200,7 @@ class Matmul {
  public:
   using Way = cublasLtMatmulHeuristicResult_t;
 
-  Matmul(const Product& problem, cublasLtHandle_t handle) : problem_(problem), handle_(handle) {
-    const MatmulProblem& sizes = problem.matmul;
+  Matmul(const MatmulProblem& sizes, cublasLtHandle_t handle) : problem_(sizes), handle_(handle) {
     a_ = make_layout(sizes.input, sizes.batch, sizes.n, sizes.k, sizes.rhs_transposed);
     b_ = make_layout(sizes.input, sizes.batch, sizes.k, sizes.m, sizes.lhs_transposed);
     out_ = make_layout(sizes.output, sizes.batch, sizes.n, sizes.m, false);
@@ -219,15 +212,14 @@ class Matmul {
     // The heuristics look only at the alignment of the bias.
     REPRISE_LT(cublasLtMatmulAlgoGetHeuristic, handle_,
                make_operation(problem_, kBufferAlignment).get(), a_.get(), b_.get(), out_.get(),
-               out_.get(), make_preference(problem_.matmul).get(), kMostCandidates, ways.data(),
-               &count);
+               out_.get(), make_preference(problem_).get(), kMostCandidates, ways.data(), &count);
     ways.resize(count);
     std::erase_if(ways, [](const Way& way) { return way.state != CUBLAS_STATUS_SUCCESS; });
     return ways;
   }
 
   void issue(const Way& way, const LibraryOperands& operands, CUstream stream) const {
-    const DType scale = scale_dtype(problem_.matmul);
+    const DType scale = scale_dtype(problem_);
     if (scale == DType::kF64) {
       issue_scaled<double>(way, operands, stream);
     } else {
@@ -248,7 +240,7 @@ class Matmul {
                stream);
   }
 
-  Product problem_;
+  MatmulProblem problem_;
   cublasLtHandle_t handle_;
   Layout a_;
   Layout b_;
@@ -266,9 +258,9 @@ class CublasLt final : public Library {
   int64_t version() const override { return static_cast<int64_t>(api().cublasLtGetVersion()); }
 
   std::vector<Candidate> candidates(const LibraryProblem& any) override {
-    const std::optional<Product> problem = as_product(any);
+    const std::optional<MatmulProblem> problem = as_product(any);
     if (!problem) throw RunError("it is no matmul");
-    const MatmulProblem& sizes = problem->matmul;
+    const MatmulProblem& sizes = *problem;
     if (std::max({sizes.batch, sizes.m, sizes.n, sizes.k}) > std::numeric_limits<int32_t>::max()) {
       throw RunError("a size does not fit 32 bits");
     }

@@ -1,0 +1,425 @@
+#include <algorithm>
+#include <map>
+
+#include "base/text.h"
+#include "codegen/contractions/staging.h"
+#include "codegen/scalar_ops.h"
+#include "ir/builder.h"
+#include "ir/queries.h"
+#include "ir/sweeps.h"
+
+namespace reprise {
+namespace {
+
+// Both the features that a warp multiplies at once, and the columns that it takes in a step.
+constexpr int64_t kChunk = 32;
+constexpr int64_t kRun = 8;
+constexpr int64_t kTileColumns = 64;
+// So many columns stay in shared memory for all rounds.
+constexpr int64_t kMostResidentColumns = 128;
+
+int64_t features_of(const Value* matrix) { return matrix->type.dims[2]; }
+int64_t chunks_of(const Value* matrix) { return ceil_div(features_of(matrix), kChunk); }
+// The padding puts neighbouring rows in different banks.
+int64_t pitch_of(const Value* matrix) { return chunks_of(matrix) * kChunk * 2 + kRunBytes; }
+
+// What one sweep over the columns computes, and the region's arguments that it takes.
+struct Round {
+  std::vector<size_t> results;
+  std::vector<size_t> arguments;
+};
+
+void find_arguments(const Value* value, ValueSet& seen, std::vector<size_t>& arguments) {
+  if (!seen.insert(value).second) return;
+  if (value->op == nullptr) return arguments.push_back(value->index);
+  for (const Value* operand : value->op->operands) find_arguments(operand, seen, arguments);
+}
+
+std::vector<Round> rounds_of(const Sweeps& sweeps, const Region& region) {
+  std::vector<Round> rounds;
+  std::vector<size_t> round_of;
+  for (const Value* term : region.results) {
+    ValueSet seen;
+    std::vector<size_t> arguments;
+    find_arguments(term, seen, arguments);
+    size_t number = 0;
+    for (const size_t argument : arguments) {
+      const auto [kind, index] = sweeps.origins[argument];
+      if (kind == Sweeps::Origin::Kind::kReduction) number = std::max(number, round_of[index] + 1);
+    }
+    rounds.resize(std::max(rounds.size(), number + 1));
+    Round& round = rounds[number];
+    round.results.push_back(round_of.size());
+    round_of.push_back(number);
+    for (const size_t argument : arguments) {
+      if (std::ranges::count(round.arguments, argument) == 0) round.arguments.push_back(argument);
+    }
+  }
+  return rounds;
+}
+
+// A warp keeps 16 rows in registers, and the block passes tiles of columns through shared memory.
+// In a step, a thread has the terms of two rows and of 8 neighbouring columns. That is both how one
+// product leaves them and how the next wants them, once shared memory has the columns shuffled.
+class SweepsStage {
+ public:
+  explicit SweepsStage(StageWriter& writer)
+      : writer_(writer),
+        code_(writer.code),
+        op_(*writer.stage.ops[0]),
+        sweeps_(sweeps_of(op_)),
+        is_resident_(sweeps_.columns <= kMostResidentColumns),
+        tile_columns_(is_resident_ ? round_up(sweeps_.columns, kChunk) : kTileColumns),
+        totals_(sweeps_.results.size()) {}
+
+  void emit() {
+    begin();
+    const std::vector<Round> rounds = rounds_of(sweeps_, op_.regions[0]);
+    const ValueList matrices = matrices_of(rounds);
+    int64_t bytes = 0;
+    for (const Value* matrix : matrices) {
+      places_[matrix] = bytes;
+      bytes += (is_resident_ ? 1 : 2) * tile_columns_ * pitch_of(matrix);
+    }
+    writer_.allocate_shared(DType::kU8, bytes);
+    if (is_resident_) copy(matrices, 0);
+    for (const auto& [kind, index] : sweeps_.origins) {
+      if (kind == Sweeps::Origin::Kind::kProduct) load_own_rows(op_.operands[index]);
+    }
+    if (is_resident_) await_copies();
+    for (const Round& round : rounds) {
+      if (!is_resident_ && &round != rounds.data()) writer_.barrier();
+      sweep(round);
+    }
+  }
+
+ private:
+  // Larger blocks read the columns fewer times.
+  void begin() {
+    int64_t warps = std::min<int64_t>(8, next_power_of_two(ceil_div(sweeps_.rows, kFragmentRows)));
+    if (const char* w = getenv("WARPS")) warps = atoi(w);
+    const auto tiles = [&] { return ceil_div(sweeps_.rows, warps * kFragmentRows); };
+    while (warps > 4 && sweeps_.batch * tiles() < 2 * writer_.multiprocessors) warps /= 2;
+    threads_ = warps * kWarp;
+    writer_.begin(sweeps_.batch * tiles(), threads_);
+    const Indices block = delinearize(writer_.tile(), {sweeps_.batch, tiles()});
+    const Indices thread = delinearize(writer_.thread(), {warps, 8, 4});
+    batch_ = block[0];
+    group_ = thread[1];
+    quarter_ = thread[2];
+    for (const int half : {0, 1}) {
+      const Index row = (block[1] * warps + thread[0]) * kFragmentRows + group_ + 8 * half;
+      rows_[half] = writer_.place(row, sweeps_.rows);
+    }
+  }
+
+  // Those that go through shared memory.
+  ValueList matrices_of(const std::vector<Round>& rounds) const {
+    ValueList matrices;
+    const auto add = [&](const Value* matrix) {
+      if (std::ranges::count(matrices, matrix) == 0) matrices.push_back(matrix);
+    };
+    for (const Round& round : rounds) {
+      for (const size_t argument : round.arguments) {
+        const auto [kind, index] = sweeps_.origins[argument];
+        if (kind == Sweeps::Origin::Kind::kProduct) add(op_.operands[index + 1]);
+      }
+      for (const size_t result : round.results) {
+        if (!sweeps_.results[result].combiner) add(op_.operands[result]);
+      }
+    }
+    return matrices;
+  }
+
+  static Contraction as_lhs(const Value* matrix) {
+    const Dims& dims = matrix->type.dims;
+    return {.dtype = matrix->type.dtype, .batch = dims[0], .m = dims[1], .k = dims[2]};
+  }
+
+  // The thread's run of a chunk's features. Where it can, it leaves gaps for the next row's banks.
+  Index run_in(const Value* matrix, int64_t chunk) const {
+    if (chunk / 2 * 2 + 1 == chunks_of(matrix)) return quarter_ + 4 * chunk;
+    return quarter_ * 2 + (chunk / 2 * 8 + chunk % 2);
+  }
+
+  void load_own_rows(const Value* matrix) {
+    const Contraction shape = as_lhs(matrix);
+    Operand operand(writer_, shape, Operand::Side::kLhs, matrix);
+    Lanes& words = own_rows_[matrix] = {};
+    for (int64_t chunk = 0; chunk < chunks_of(matrix); ++chunk) {
+      for (const Place& row : rows_) {
+        const Cells cells =
+            along_terms({batch_, row.position, run_in(matrix, chunk) * kRun}, shape.dtype);
+        const auto from = operand.address(cells);
+        const std::string loaded = from ? strf("rp_load_words({}, {})", from->pointer, from->valid)
+                                        : packed_words(shape.dtype, operand.values(cells));
+        words.push_back(code_.snapshot("RpWords", strf("rp_moved({})", loaded)));
+      }
+    }
+  }
+
+  Index shared_row(const Value* matrix, const Index& tile, const Index& row) const {
+    return (floor_mod(tile, 2) * tile_columns_ + row) * pitch_of(matrix) + places_.at(matrix);
+  }
+
+  void copy(const ValueList& matrices, const Index& tile) {
+    for (const Value* matrix : matrices) {
+      const Contraction shape = as_lhs(matrix);
+      Operand operand(writer_, shape, Operand::Side::kLhs, matrix);
+      const Dims runs = {tile_columns_ / kChunk, 4, 4, 2, 4 * chunks_of(matrix)};
+      writer_.sweep(writer_.thread(), threads_, product(runs), 8, [&](const auto& places) {
+        for (const Place& place : places) {
+          const Indices at = delinearize(place.position, runs);
+          const Index row = at[0] * kChunk + at[1] * 8 + at[2] * 2 + at[3];
+          const Index column =
+              tile * tile_columns_ + at[0] * kChunk + at[2] * 8 + at[1] * 2 + at[3];
+          code_.when(place.valid, [&] {
+            stage_run(code_, operand, shared_row(matrix, tile, row) + at[4] * kRunBytes,
+                      along_terms({batch_, column, at[4] * kRun}, shape.dtype));
+          });
+        }
+      });
+    }
+  }
+
+  void await_copies() {
+    code_.line("rp_await_staging();");
+    writer_.barrier();
+  }
+
+  void sweep(const Round& round) {
+    for (const size_t result : round.results) start_totals(result);
+    const ValueList matrices = matrices_of({round});
+    const int64_t tiles = ceil_div(sweeps_.columns, tile_columns_);
+    if (!is_resident_) code_.forgetting([&] { copy(matrices, 0); });
+    code_.loop(tiles, [&](const Index& tile) {
+      if (!is_resident_) {
+        await_copies();
+        code_.when(code_.within(tile, 0, tiles - 2),
+                   [&] { copy(matrices, narrowed(tile, 0, tiles - 2) + 1); });
+      }
+      if (const char* u = getenv("UNROLL")) code_.line(strf("_Pragma(\"unroll {}\")", u));
+      code_.loop(tile_columns_ / kChunk, [&](const Index& step) {
+        code_.forgetting([&] { add_terms(round, tile, step); });
+      });
+    });
+    for (const size_t result : round.results) {
+      sweeps_.results[result].combiner ? finish_reduction(result) : store_product(result);
+    }
+  }
+
+  void start_totals(size_t result) {
+    const Value* operand = op_.operands[result];
+    const bool reduces = sweeps_.results[result].combiner.has_value();
+    for (int64_t i = 0; i < (reduces ? 2 : features_of(operand) / kFragmentColumns); ++i) {
+      totals_[result].push_back(reduces ? code_.variable(register_type(operand->type.dtype),
+                                                         writer_.emitter.value(operand))
+                                        : code_.variable("RpSums", "{}"));
+    }
+  }
+
+  std::vector<Place> own_columns(const Index& first) {
+    const int64_t width = sweeps_.columns % kRun == 0 ? kRun : 1;
+    std::vector<Place> columns;
+    for (int64_t i = 0; i < kRun; ++i) {
+      const Place run = writer_.place(floor_div(first + i, width), sweeps_.columns / width);
+      columns.push_back({run.position * width + i % width, run.valid});
+    }
+    return columns;
+  }
+
+  void add_terms(const Round& round, const Index& tile, const Index& step) {
+    const std::vector<Place> columns =
+        own_columns(tile * tile_columns_ + step * kChunk + quarter_ * kRun);
+    std::vector<Lanes> arguments;
+    for (const size_t argument : round.arguments)
+      arguments.push_back(argument_lanes(argument, tile, step, columns));
+
+    const Region& region = op_.regions[0];
+    std::vector<Lanes> terms(region.results.size());
+    for (int64_t lane = 0; lane < 2 * kRun; ++lane) {
+      code_.forgetting([&] {
+        for (size_t i = 0; i < arguments.size(); ++i)
+          code_.remember(region.arguments[round.arguments[i]].get(), 0, arguments[i][lane]);
+        for (const size_t result : round.results) terms[result].push_back(term_of(result));
+      });
+    }
+    for (const size_t result : round.results) {
+      if (sweeps_.results[result].combiner) {
+        reduce(result, terms[result], columns);
+      } else {
+        multiply_terms(result, terms[result], columns, tile, step);
+      }
+    }
+  }
+
+  // Those of a product come as f32, since one instruction rounds and packs two.
+  std::string term_of(size_t result) {
+    const Value* term = op_.regions[0].results[result];
+    if (sweeps_.results[result].combiner) return writer_.emitter.value(term);
+    if (defined_by(term, OpKind::kConvert) != nullptr &&
+        term->op->operands[0]->type.dtype == DType::kF32) {
+      term = term->op->operands[0];
+    }
+    return convert(term->type.dtype, DType::kF32, writer_.emitter.value(term));
+  }
+
+  // For the upper row and then the lower.
+  Lanes argument_lanes(size_t argument, const Index& tile, const Index& step,
+                       const std::vector<Place>& columns) {
+    const auto [kind, index] = sweeps_.origins[argument];
+    if (kind == Sweeps::Origin::Kind::kProduct) {
+      return multiply_rows(index, op_.regions[0].arguments[argument]->type.dtype, tile, step);
+    }
+    if (kind == Sweeps::Origin::Kind::kReduction) {
+      Lanes lanes(kRun, totals_[index][0]);
+      lanes.resize(2 * kRun, totals_[index][1]);
+      return lanes;
+    }
+    const Value* tensor = op_.operands[index];
+    Indices offsets;
+    for (const Place& row : rows_) {
+      for (const Place& column : columns)
+        offsets.push_back(linearize({batch_, row.position, column.position}, tensor->type.dims));
+    }
+    return writer_.emitter.values(tensor, offsets);
+  }
+
+  void multiply(const Value* matrix, const std::string& sums, const std::string& upper,
+                const std::string& lower, const std::string& column) {
+    code_.line(strf("rp_multiply<kRp_{}>(worker, {}, {}, {}, {});", dtype_name(matrix->type.dtype),
+                    sums, upper, lower, column));
+  }
+
+  Lanes multiply_rows(size_t operand, DType dtype, const Index& tile, const Index& step) {
+    const Lanes& own = own_rows_.at(op_.operands[operand]);
+    const Value* matrix = op_.operands[operand + 1];
+    Lanes fragments(4);
+    for (std::string& sums : fragments) sums = code_.variable("RpSums", "{}");
+    for (int64_t chunk = 0; chunk < chunks_of(matrix); ++chunk) {
+      for (int64_t i = 0; i < 4; ++i) {
+        const Index offset = shared_row(matrix, tile, step * kChunk + group_ + 8 * i) +
+                             run_in(matrix, chunk) * kRunBytes;
+        multiply(matrix, fragments[i], own[2 * chunk], own[2 * chunk + 1],
+                 strf("*(const RpWords*)(worker.shared + {})", sum_text(code_, offset)));
+      }
+    }
+    Lanes lanes;
+    for (int64_t lane = 0; lane < 2 * kRun; ++lane)
+      lanes.push_back(rounded(dtype, fragments[lane % kRun / 2], lane / kRun * 2 + lane % 2));
+    return lanes;
+  }
+
+  std::string rounded(DType dtype, const std::string& sums, int64_t i) {
+    return code_.snapshot(register_type(dtype),
+                          convert(DType::kF32, dtype, strf("{}.at[{}]", sums, i)));
+  }
+
+  std::string combine(size_t result, const std::string& a, const std::string& b) {
+    const Region combiner = combiner_region(sweeps_.results[result].combiner.value_or(OpKind::kAdd),
+                                            op_.result(result)->type.dtype);
+    return writer_.emitter.apply(combiner, {a, b})[0];
+  }
+
+  void reduce(size_t result, const Lanes& terms, const std::vector<Place>& columns) {
+    const std::string initial = writer_.emitter.value(op_.operands[result]);
+    const char* type = register_type(op_.result(result)->type.dtype);
+    for (const int half : {0, 1}) {
+      Lanes tree;
+      for (int64_t i = 0; i < kRun; ++i)
+        tree.push_back(where(columns[i], type, terms[half * kRun + i], initial));
+      for (size_t i = 0; i + 1 < tree.size(); i += 2)
+        tree.push_back(combine(result, tree[i], tree[i + 1]));
+      const std::string& total = totals_[result][half];
+      code_.assign(total, combine(result, code_.snapshot(type, total), tree.back()));
+    }
+  }
+
+  std::string where(const Place& column, const char* type, const std::string& term,
+                    const std::string& otherwise) {
+    if (column.valid.empty()) return term;
+    return code_.let(type, strf("{} ? {} : {}", column.valid, term, otherwise));
+  }
+
+  void multiply_terms(size_t result, Lanes terms, const std::vector<Place>& columns,
+                      const Index& tile, const Index& step) {
+    const Value* matrix = op_.operands[result];
+    for (size_t i = 0; i < terms.size(); ++i)
+      terms[i] = where(columns[i % kRun], "float", terms[i], "0.0f");
+    Lanes halves;
+    for (const auto first : {terms.begin(), terms.begin() + kRun}) {
+      halves.push_back(
+          code_.snapshot("RpWords", strf("rp_narrowed<kRp_{}>({})", dtype_name(matrix->type.dtype),
+                                         join(Lanes(first, first + kRun), ", "))));
+    }
+    const Index row = shared_row(matrix, tile, step * kChunk + floor_mod(writer_.thread(), kWarp));
+    for (int64_t i = 0; i < std::ssize(totals_[result]); ++i) {
+      multiply(matrix, totals_[result][i], halves[0], halves[1],
+               strf("rp_gather_columns_16(worker, worker.shared + {})",
+                    sum_text(code_, row + i * kRunBytes)));
+    }
+  }
+
+  Index offset_of(size_t result, const Place& row) const {
+    const Indices at = delinearize(batch_ * sweeps_.rows + row.position, sweeps_.row_dims);
+    Index offset;
+    for (size_t i = 0; i < at.size(); ++i)
+      offset = offset + at[i] * sweeps_.results[result].strides[i];
+    return offset;
+  }
+
+  void store(size_t result, const Indices& offsets, const Lanes& values) {
+    const Value* output = op_.result(result);
+    code_.store(writer_.emitter.output_pointer(output), output->type.dtype, offsets, values);
+  }
+
+  void finish_reduction(size_t result) {
+    const DType dtype = op_.result(result)->type.dtype;
+    for (const int half : {0, 1}) {
+      std::string& total = totals_[result][half];
+      total = code_.snapshot(register_type(dtype), total);
+      for (const int mask : {1, 2})
+        total = combine(result, total, writer_.shuffle(dtype, total, mask));
+      code_.when(both(rows_[half].valid, code_.within(quarter_, 0, 0)),
+                 [&] { store(result, {offset_of(result, rows_[half])}, {total}); });
+    }
+  }
+
+  void store_product(size_t result) {
+    const DType dtype = op_.result(result)->type.dtype;
+    for (const int half : {0, 1}) {
+      code_.when(rows_[half].valid, [&] {
+        Index offset = offset_of(result, rows_[half]) + quarter_ * 2;
+        for (const std::string& sums : totals_[result]) {
+          store(result, run_of(offset, 2),
+                {rounded(dtype, sums, 2L * half), rounded(dtype, sums, 2L * half + 1)});
+          offset = offset + kFragmentColumns;
+        }
+      });
+    }
+  }
+
+  StageWriter& writer_;
+  CodeWriter& code_;
+  const Op& op_;
+  const Sweeps sweeps_;
+  const bool is_resident_;
+  const int64_t tile_columns_;
+  int64_t threads_ = 0;
+  Index batch_;
+  // Lane 4 * group + quarter.
+  Index group_;
+  Index quarter_;
+  std::array<Place, 2> rows_;
+  // For each chunk, the upper row's words and the lower's.
+  std::map<const Value*, Lanes> own_rows_;
+  std::map<const Value*, int64_t> places_;
+  // Of each result: a reduction's two rows, or a product's fragments.
+  std::vector<Lanes> totals_;
+};
+
+}  // namespace
+
+void emit_sweeps(StageWriter& writer) { SweepsStage(writer).emit(); }
+
+}  // namespace reprise

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "ir/module.h"
+
+namespace reprise {
+
+// What a `sweeps` op computes. Its one region is a function of scalars that gives a term for each
+// result at each [batch, row, column]. A result combines its terms over the columns, so no tensor
+// of that shape is ever stored.
+struct Sweeps {
+  // The op's operand i belongs to result i.
+  struct Result {
+    // With one, that operand is the initial value of a reduction to [batch, rows]. Without, it is a
+    // matrix [batch, columns, features] that the terms multiply, giving [batch, rows, features].
+    std::optional<OpKind> combiner;
+    // For each of `row_dims`. Features lie together.
+    Dims strides;
+  };
+
+  // What an argument of the region is.
+  struct Origin {
+    enum class Kind : uint8_t {
+      // Of two operands: [batch, rows, features] and [batch, columns, features].
+      kProduct,
+      // An operand of [batch, rows, columns].
+      kTensor,
+      // An earlier result, for the same row.
+      kReduction,
+    };
+    Kind kind;
+    // The first such operand, or that result.
+    size_t index;
+  };
+
+  int64_t batch = 1;
+  int64_t rows = 1;
+  int64_t columns = 1;
+  // The axes that make up [batch, rows].
+  Dims row_dims;
+  std::vector<Result> results;
+  std::vector<Origin> origins;
+};
+
+// What the registers of a thread have room for, in all products and in all results.
+inline constexpr int64_t kMostSweptFeatures = 128;
+
+Attributes to_attributes(const Sweeps& sweeps);
+Sweeps sweeps_of(const Op& op);
+
+}  // namespace reprise
