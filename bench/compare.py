@@ -188,6 +188,9 @@ class Comparison:
                 figures["compile_s"] = server.ask("compile", self.case(name))
                 fault = first_fault(server.ask("errors", self.case(name)), allowed)
                 figures.update(server.ask("measure", self.case(name)))
+                if self.options.warm:
+                    server.stop()
+                    figures["warm_s"] = server.ask("compile", self.case(name))
             except StepError as error:
                 fault = str(error)
             finally:
@@ -241,6 +244,8 @@ def parse_options() -> argparse.Namespace:
         help="XLA's sets of flags, among %(default)s; default always runs",
     )
     add("--json", type=Path, metavar="FILE", help="append a line per workload, for report.py")
+    add("--chart", type=Path, metavar="FILE", help="draw the ratios to best XLA, as SVG")
+    add("--warm", action="store_true", help="also time a compile with Reprise's caches filled")
     add("--keep", type=Path, metavar="FOLDER", help="leave the exported cases here")
     add("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="processes that prepare")
     add("--timeout", type=float, default=120, help="seconds for one step (default: %(default)s)")
@@ -251,8 +256,9 @@ def parse_options() -> argparse.Namespace:
         parser.error(f"no set of flags {min(unknown)}; there are: {' '.join(FLAG_SETS)}")
     if options.jobs < 1 or options.timeout <= 0:
         parser.error("--jobs and --timeout must be positive")
-    if options.json and not options.json.parent.is_dir():
-        parser.error(f"no folder {options.json.parent} for --json")
+    for flag, path in [("--json", options.json), ("--chart", options.chart)]:
+        if path and not path.parent.is_dir():
+            parser.error(f"no folder {path.parent} for {flag}")
     for needed in (reprise_binary(), reprise_binary().with_name("libreprise_pjrt.so")):
         if not needed.is_file():
             parser.error(f"no {needed}: run ./dev bench, or set REPRISE_BIN")
@@ -270,6 +276,8 @@ def main() -> int:
     with tempfile.TemporaryDirectory(prefix="reprise-", dir=memory if roomy else None) as scratch:
         rows = Comparison(options, Path(scratch)).run()
     print(report.markdown(rows))
+    if options.chart:
+        options.chart.write_text(report.picture(rows))
     return 1 if any(map(report.faults, rows)) else 0
 
 

@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import chart
+
 # name, class, setup, and the figures of "reprise" and of each set of flags under "xla".
 # Figures that hold a "fault" do not count.
 Row = dict[str, Any]
@@ -25,13 +27,16 @@ COLUMNS = [
     "vs best",
     "latency µs",
     "compile s",
+    "warm s",
     "temporaries MiB",
     "check",
 ]
+MEAN_COLUMNS = ["geometric mean", "workloads counted", "vs XLA", "vs best", "compile", "warm"]
 LEGEND = (
     "Times are per call, issued back to back. A ratio is XLA's time over Reprise's: above 1, "
     "Reprise is faster. Latency (call, then wait), compile time and temporaries read "
-    "Reprise / XLA with its default flags."
+    "Reprise / XLA with its default flags. Warm is Reprise's compile time in a new process with "
+    "the caches filled; both compile times are compared with XLA's cold one."
 )
 
 
@@ -72,6 +77,7 @@ def cells(row: Row) -> list[str]:
         number(ratio(row, flags), 2),
         " / ".join(microseconds(x.get("latency_us")) for x in (ours, default)),
         " / ".join(number(x.get("compile_s"), 1) for x in (ours, default)),
+        number(ours.get("warm_s"), 2),
         " / ".join(number(x.get("temp_mb"), 1) for x in (ours, default)),
         "; ".join(" ".join(f.split())[:160].replace("|", "/") for f in faults(row)) or "right",
     ]
@@ -83,11 +89,18 @@ def mean_cells(label: str, rows: Sequence[Row]) -> list[str]:
     def mean(ratios: list[Any]) -> str:
         return number(statistics.geometric_mean(ratios) if ratios else None, 2)
 
+    def compile_ratios(key: str) -> list[float]:
+        ours = [row["reprise"].get(key) for row in counted]
+        theirs = [row["xla"]["default"].get("compile_s") for row in counted]
+        return [b / a for a, b in zip(ours, theirs, strict=True)] if all(ours + theirs) else []
+
     return [
         label,
         f"{len(counted)} of {len(rows)}",
         mean([ratio(row, "default") for row in counted]),
         mean([ratio(row, best_flags(row)) for row in counted]),
+        mean(compile_ratios("compile_s")),
+        mean(compile_ratios("warm_s")),
     ]
 
 
@@ -115,21 +128,36 @@ def markdown(rows: Sequence[Row]) -> str:
         [
             heading,
             table(COLUMNS, [cells(row) for group in groups.values() for row in group]),
-            table(["geometric mean", "workloads counted", "vs XLA", "vs best"], means),
+            table(MEAN_COLUMNS, means),
             LEGEND,
         ]
     )
 
 
+def picture(rows: Sequence[Row]) -> str:
+    classes = list(dict.fromkeys(row["class"] for row in rows))
+    bars = [
+        (row["class"], row["name"], gain)
+        for row in sorted(rows, key=lambda row: classes.index(row["class"]))
+        if (gain := ratio(row, best_flags(row))) is not None
+    ]
+    cards = " and ".join(dict.fromkeys(row["setup"].split(",")[0] for row in rows))
+    return chart.svg(f"Reprise's speed over that of XLA with its best flags, on {cards}", bars)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+", type=Path)
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw the ratios, as SVG")
+    options = parser.parse_args()
     try:
-        lines = [line for f in parser.parse_args().files for line in f.read_text().splitlines()]
+        lines = [line for f in options.files for line in f.read_text().splitlines()]
         rows = list({row["name"]: row for row in map(json.loads, lines)}.values())
     except (OSError, ValueError, KeyError) as error:
         parser.error(f"cannot read the rows: {error}")
     print(markdown(rows))
+    if options.chart:
+        options.chart.write_text(picture(rows))
     return 1 if any(map(faults, rows)) else 0
 
 

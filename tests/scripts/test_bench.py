@@ -1,6 +1,7 @@
 import math
 import unittest
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 import report
@@ -46,3 +47,15 @@ class Report(unittest.TestCase):
             row(took(1, fault="WRONG"), default=took(1000)),
         ]
         self.assertIn("| all | 2 of 3 | 4.00 | 2.00 |", report.markdown(rows))
+
+    def test_compile_times_are_compared_with_the_cold_one_of_xla(self) -> None:
+        ours = {"pipelined_us": 1, "compile_s": 2, "warm_s": 0.5}
+        rows = [row(ours, default={"pipelined_us": 1, "compile_s": 4})]
+        self.assertIn("| all | 1 of 1 | 1.00 | 1.00 | 2.00 | 8.00 |", report.markdown(rows))
+
+    def test_a_loss_and_an_equal_gain_are_mirrored_in_the_chart(self) -> None:
+        rows = [row({"pipelined_us": us}, default={"pipelined_us": 4}) for us in (1, 16)]
+        _, gain, loss = ElementTree.fromstring(report.picture(rows)).findall("{*}rect")
+        width = float(loss.attrib["width"])
+        self.assertAlmostEqual(float(gain.attrib["width"]), width, delta=1)
+        self.assertAlmostEqual(float(gain.attrib["x"]), float(loss.attrib["x"]) + width, delta=1)

@@ -14,9 +14,9 @@ namespace {
 // Both the features that a warp multiplies at once, and the columns that it takes in a step.
 constexpr int64_t kChunk = 32;
 constexpr int64_t kRun = 8;
-constexpr int64_t kTileColumns = 64;
-// So many columns stay in shared memory for all rounds.
-constexpr int64_t kMostResidentColumns = 128;
+constexpr int64_t kMostHeldColumns = 128;
+// Every card from Ampere on has so much.
+constexpr int64_t kMostSharedBytes = 96 << 10;
 
 int64_t features_of(const Value* matrix) { return matrix->type.dims[2]; }
 int64_t chunks_of(const Value* matrix) { return ceil_div(features_of(matrix), kChunk); }
@@ -68,20 +68,13 @@ class SweepsStage {
         code_(writer.code),
         op_(*writer.stage.ops[0]),
         sweeps_(sweeps_of(op_)),
-        is_resident_(sweeps_.columns <= kMostResidentColumns),
-        tile_columns_(is_resident_ ? round_up(sweeps_.columns, kChunk) : kTileColumns),
         totals_(sweeps_.results.size()) {}
 
   void emit() {
     begin();
     const std::vector<Round> rounds = rounds_of(sweeps_, op_.regions[0]);
     const ValueList matrices = matrices_of(rounds);
-    int64_t bytes = 0;
-    for (const Value* matrix : matrices) {
-      places_[matrix] = bytes;
-      bytes += (is_resident_ ? 1 : 2) * tile_columns_ * pitch_of(matrix);
-    }
-    writer_.allocate_shared(DType::kU8, bytes);
+    lay_out_shared_memory(matrices);
     if (is_resident_) copy(matrices, 0);
     for (const auto& [kind, index] : sweeps_.origins) {
       if (kind == Sweeps::Origin::Kind::kProduct) load_own_rows(op_.operands[index]);
@@ -111,6 +104,21 @@ class SweepsStage {
       const Index row = (block[1] * warps + thread[0]) * kFragmentRows + group_ + 8 * half;
       rows_[half] = writer_.place(row, sweeps_.rows);
     }
+  }
+
+  void lay_out_shared_memory(const ValueList& matrices) {
+    int64_t column_bytes = 0;
+    for (const Value* matrix : matrices) column_bytes += pitch_of(matrix);
+    int64_t held = kMostHeldColumns;
+    if (held * column_bytes > kMostSharedBytes) held /= 2;
+    is_resident_ = sweeps_.columns <= held;
+    tile_columns_ = is_resident_ ? round_up(sweeps_.columns, kChunk) : held / 2;
+    int64_t bytes = 0;
+    for (const Value* matrix : matrices) {
+      places_[matrix] = bytes;
+      bytes += (is_resident_ ? 1 : 2) * tile_columns_ * pitch_of(matrix);
+    }
+    writer_.allocate_shared(DType::kU8, bytes);
   }
 
   // Those that go through shared memory.
@@ -403,8 +411,9 @@ class SweepsStage {
   CodeWriter& code_;
   const Op& op_;
   const Sweeps sweeps_;
-  const bool is_resident_;
-  const int64_t tile_columns_;
+  // Whether all columns stay in shared memory. Or else one tile arrives while another is used.
+  bool is_resident_ = false;
+  int64_t tile_columns_ = 0;
   int64_t threads_ = 0;
   Index batch_;
   // Lane 4 * group + quarter.

@@ -67,7 +67,8 @@ TensorType first_operand_type(const WrittenOp& op) {
   return op.operands.empty() ? TensorType{} : op.operands[0]->type;
 }
 
-bool needs_highest_precision(const WrittenOp& op, Scanner algorithm) {
+// Also notes a type that both operands may be rounded to.
+bool needs_highest_precision(WrittenOp& op, Scanner algorithm) {
   WrittenOp fields(algorithm);
   fields.name = "a dot algorithm";
   read_struct(
@@ -79,12 +80,15 @@ bool needs_highest_precision(const WrittenOp& op, Scanner algorithm) {
   if (accumulation.peek_word() == "f64" && first_operand_type(op).dtype != DType::kF64) {
     accumulation.fail("accumulating narrower operands in f64 is not supported");
   }
-  for (const char* name : {"lhs_precision_type", "rhs_precision_type"}) {
-    const std::string_view type = required_attribute(fields, name).peek_word();
-    if (type == "f32" || type == "f64") return true;
+  const std::string_view lhs = required_attribute(fields, "lhs_precision_type").peek_word();
+  const std::string_view rhs = required_attribute(fields, "rhs_precision_type").peek_word();
+  if (lhs == "f32" || lhs == "f64" || rhs == "f32" || rhs == "f64" ||
+      required_attribute(fields, "num_primitive_operations").integer() != 1) {
+    return true;
   }
+  if (lhs == rhs) op.attributes.set("operand_precision", std::string(lhs));
   // One pass in TF32, which the default allows, is as precise as one in any type below f32.
-  return required_attribute(fields, "num_primitive_operations").integer() != 1;
+  return false;
 }
 
 void precision(WrittenOp& op) {

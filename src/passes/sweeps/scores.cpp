@@ -57,12 +57,26 @@ std::optional<Matrix> as_matrix(Value* value, const Dims& axes, const Parts& par
   return matrix;
 }
 
-bool suits_tensor_cores(const Op& op) {
-  if (op.kind != OpKind::kDotGeneral) return false;
-  const DType dtype = op.operands[0]->type.dtype;
-  const DType result = op.result()->type.dtype;
-  return (dtype == DType::kBF16 || dtype == DType::kF16) && op.operands[1]->type.dtype == dtype &&
+bool suits_tensor_cores(const Op& dot, const Value* operand) {
+  const DType dtype = operand->type.dtype;
+  const DType result = dot.result()->type.dtype;
+  return (dtype == DType::kBF16 || dtype == DType::kF16) &&
          (result == dtype || result == DType::kF32);
+}
+
+bool may_be_source(const Op& op) {
+  return op.kind == OpKind::kDotGeneral && suits_tensor_cores(op, op.operands[0]) &&
+         op.operands[0]->type.dtype == op.operands[1]->type.dtype;
+}
+
+// The narrow tensor that an operand was widened from, if the dot's algorithm rounds both to that.
+Value* as_rounded(const Op& dot, Value* operand) {
+  const Op* convert = defined_by(operand, OpKind::kConvert);
+  const bool rounds =
+      convert != nullptr && operand->type.dtype == DType::kF32 &&
+      dot.attributes.has("operand_precision") &&
+      dot.attributes.text("operand_precision") == dtype_name(convert->operands[0]->type.dtype);
+  return rounds ? convert->operands[0] : operand;
 }
 
 // Every thread starts from the initial value.
@@ -103,7 +117,7 @@ class Finder {
   }
 
   bool choose_axes(const Op& dot) {
-    if (!suits_tensor_cores(dot)) return false;
+    if (!may_be_source(dot)) return false;
     std::set<int64_t> cuts = {1, dot.result()->type.elements()};
     add_cuts(dot.result(), kMostStepsBack, cuts);
     for (auto cut = cuts.rbegin(); *cut > 1; ++cut) {
@@ -127,7 +141,7 @@ class Finder {
   }
 
   bool add_source(const Op& dot, const Layout& layout) {
-    if (!suits_tensor_cores(dot) || scores_.sources.size() == kMostSources) return false;
+    if (!may_be_source(dot) || scores_.sources.size() == kMostSources) return false;
     const std::optional<Parts> parts = axes_.split(layout, dot.result()->type.dims);
     if (!parts) return false;
     auto next = parts->begin() + std::ssize(Factor(dot, 0).batch);
@@ -183,7 +197,8 @@ class Finder {
       return true;
     }
     if (user.kind == OpKind::kReduce) return add_reduction(user, *parts);
-    return suits_tensor_cores(user) && add_product(user, user.operands[0] == value ? 0 : 1, *parts);
+    const size_t operand = user.operands[0] == value ? 0 : 1;
+    return user.kind == OpKind::kDotGeneral && add_product(user, operand, *parts);
   }
 
   bool add_reduction(const Op& reduce, const Parts& parts) {
@@ -198,9 +213,12 @@ class Finder {
   bool add_product(const Op& dot, size_t operand, const Parts& parts) {
     const Factor terms(dot, operand);
     const Factor other(dot, 1 - operand);
+    Value* narrow = as_rounded(dot, other.value);
+    if (!suits_tensor_cores(dot, narrow) || terms.value->type.dtype != other.value->type.dtype)
+      return false;
     const std::optional<size_t> swept = axes_.side_of(joined(parts, terms.contracted));
     const std::optional<Matrix> matrix =
-        as_matrix(other.value, concat(other.batch, other.contracted),
+        as_matrix(narrow, concat(other.batch, other.contracted),
                   select(parts, concat(terms.batch, terms.contracted)), other.free);
     if (!swept || !matrix || axes_.side_of(joined(parts, terms.free)) != 1 - *swept) return false;
     const Parts rows = select(parts, terms.free);

@@ -110,7 +110,7 @@ class Sweeper {
     std::vector<const Sink*> sinks = group.sinks;
     sinks.push_back(&sink);
     int64_t features = 0;
-    for (const Sink* one : sinks) features += one->matrix ? one->matrix->features() : 0;
+    for (const Sink* one : sinks) features += one->matrix ? round_up(one->matrix->features(), 32) : 0;
     Values inputs = SweepDraft(*group.scores, sinks).inputs();
     if (features > kMostSweptFeatures || depends_on(inputs, group)) return false;
     group = {group.scores, std::move(sinks), std::move(inputs)};
