@@ -16,13 +16,13 @@ find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)
 include(cmake/layers.cmake)
 
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
 set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
 if(REPRISE_SANITIZE)
   add_link_options(${sanitizers})
   add_compile_options(${sanitizers} -Og -g1)
   # Most of the time would go into instrumenting the same templates again and again.
   set(CMAKE_UNITY_BUILD ON)
-  set(CMAKE_UNITY_BUILD_BATCH_SIZE 16)
   add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 endif()
 

@@ -10,7 +10,9 @@ need_venv "$venv" ruff==0.17.8 mypy==2.5.0 numpy==2.2.6
 
 files=("$@")
 for file; do [[ -f $file ]] || die "no file $file"; done
+everything=OFF
 if (($# == 0)); then
+  everything=ON
   listing=$(git ls-files --cached --others --exclude-standard)
   mapfile -t files <<<"$listing"
 fi
@@ -38,14 +40,21 @@ mypy() {
     --explicit-package-bases --no-error-summary "${typed[@]}"
 }
 
-# Headers are checked through the sources that include them.
+# Headers are checked through the sources that include them. Most of the time goes into the
+# system's headers, so a run over all files joins the product's sources into a few.
 clang_tidy() {
   need_build_tools ON
   need_gloo
   tools/plugin.sh header
   # A folder of its own, so that -Werror does not rebuild build/.
-  cmake --preset strict -B build/lint --log-level=NOTICE >/dev/null || return
+  cmake --preset strict -B build/lint -DCMAKE_UNITY_BUILD="$everything" --log-level=NOTICE \
+    >/dev/null || return
   local file built=()
+  if [[ $everything == ON ]]; then
+    mapfile -t built < <(sed -nE 's/^ *"file": "(.*\.(cpp|cxx))",?$/\1/p' \
+      build/lint/compile_commands.json | sort -u)
+    set --
+  fi
   for file; do
     file=$(realpath --relative-to=. "$file")
     if grep -qF "/$file\"" build/lint/compile_commands.json; then

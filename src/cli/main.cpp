@@ -139,7 +139,7 @@ class CommandLine {
         ->transform(CLI::AsSizeValue(false).description(""))
         ->check(CLI::Range(int64_t{0}, INT64_MAX).description(""));
     command
-        ->add_option("--candidates", tuning.candidates, "How many to run per problem. Default: 8")
+        ->add_option("--candidates", tuning.candidates, "How many to run per problem. Default: 5")
         ->type_name("N")
         ->check(CLI::Range(1, 1 << 20).description(""));
     const auto set_budget = [&tuning](double seconds) {

@@ -1,10 +1,12 @@
 #include "compiler/thunks.h"
 
 #include <algorithm>
+#include <map>
 #include <string>
 #include <unordered_map>
 #include <utility>
 
+#include "base/parallel.h"
 #include "base/text.h"
 #include "codegen/contractions/variants.h"
 #include "codegen/kernel.h"
@@ -22,6 +24,16 @@ namespace reprise {
 namespace {
 
 constexpr size_t kOpsNamedInLabel = 6;
+// One part in so many.
+constexpr int64_t kLeastTunedShare = 12;
+
+int64_t bytes_moved(const Thunk& thunk) {
+  int64_t bytes = 0;
+  for (const auto* slices : {&thunk.reads, &thunk.writes}) {
+    for (const Slice& slice : *slices) bytes += slice.bytes;
+  }
+  return bytes;
+}
 
 std::string describe(const Op& op) {
   const std::string line = op.location.line > 0 ? strf(" (line {})", op.location.line) : "";
@@ -107,6 +119,8 @@ class PlanEmitter {
     for (const auto& [value, buffer] : region.buffer_of) slices_[value] = slices[buffer];
 
     Sequence sequence;
+    std::map<int, Share> shares;
+    std::vector<Draft> drafts = draft_kernels(region.actions);
     for (const Action& action : region.actions) {
       Thunk thunk;
       for (const int buffer : action.reads) thunk.reads.push_back(slices[buffer]);
@@ -117,8 +131,10 @@ class PlanEmitter {
         thunk.work = CopyThunk{thunk.reads[0], thunk.writes[0]};
       } else if (action.step->op == nullptr) {
         thunk.label = describe(*action.step);
-        thunk.work = emit_kernel(*action.step);
+        thunk.work = emit_kernel(*action.step, std::move(drafts[&action - region.actions.data()]));
         add_step_facts(*action.step, thunk);
+        Share& share = shares[std::get<KernelThunk>(thunk.work).kernel];
+        share = {action.step, share.bytes + bytes_moved(thunk)};
       } else {
         thunk.label = describe(*action.step);
         emit_op(action, slices[action.scratch], thunk);
@@ -126,9 +142,32 @@ class PlanEmitter {
       }
       sequence.push_back(std::move(thunk));
     }
+    if (target_.compares_variants()) vary_reductions(sequence, shares);
     pack_copies(sequence, [&](Kernel kernel) { return add_kernel(std::move(kernel)); });
     derive_edges(sequence);
     return sequence;
+  }
+
+  // A kernel's steps in one region: one of them, and what all move.
+  struct Share {
+    const Step* step = nullptr;
+    int64_t bytes = 0;
+  };
+
+  // Variants take long to build and gain a few percent, so only a large share of the work has any.
+  void vary_reductions(const Sequence& sequence, const std::map<int, Share>& shares) {
+    int64_t total = 0;
+    for (const Thunk& thunk : sequence) total += bytes_moved(thunk);
+    for (const auto& [kernel, share] : shares) {
+      const std::vector<Stage>& stages = share.step->stages;
+      if (stages.size() > 1 || share.bytes < total / kLeastTunedShare ||
+          std::ranges::count(varied_, kernel, &Varied::kernel) > 0)
+        continue;
+      if (auto problem = generate_variants(stages[0], privates_, target_.multiprocessors())) {
+        variants_.push_back(std::move(*problem));
+        varied_.push_back({kernel, nullptr});
+      }
+    }
   }
 
   // Equal kernels are listed once.
@@ -139,37 +178,52 @@ class PlanEmitter {
     return entry->second;
   }
 
-  KernelThunk emit_kernel(const Step& step) {
-    const auto known = std::ssize(plan_.kernels);
-    KernelThunk thunk;
+  // What a step of stages becomes.
+  struct Draft {
+    std::vector<Slice> arguments;
     ValueSet fixed;
-    for (const Value* value : kernel_arguments(step.stages)) {
-      const Space space = thunk.arguments.emplace_back(slice_of(value)).space;
-      if (space == Space::kArgument || space == Space::kConstant) fixed.insert(value);
+    std::vector<Tilings> tilings;
+    Kernel kernel;
+  };
+
+  // One for each action. Writing the source takes most of the compiler's time, so all cores do it.
+  std::vector<Draft> draft_kernels(const std::vector<Action>& actions) {
+    std::vector<Draft> drafts(actions.size());
+    std::vector<size_t> wanted;
+    for (size_t i = 0; i < actions.size(); ++i) {
+      if (actions[i].step == nullptr || actions[i].step->op != nullptr) continue;
+      wanted.push_back(i);
+      for (const Value* value : kernel_arguments(actions[i].step->stages)) {
+        const Space space = drafts[i].arguments.emplace_back(slice_of(value)).space;
+        if (space == Space::kArgument || space == Space::kConstant) drafts[i].fixed.insert(value);
+      }
     }
     const int multiprocessors = target_.multiprocessors();
-    const Op* contraction = step.stages[0].contraction;
-    std::vector<Tilings> tilings;
-    if (contraction != nullptr) {
-      tilings = rank_tilings(step.stages, privates_, multiprocessors, target_.kernel_limits());
-    }
-    thunk.kernel = add_kernel(
-        contraction != nullptr
-            ? generate_contraction(step.stages, privates_, multiprocessors, tilings.at(0), fixed)
-            : generate_kernel(step.stages, privates_, multiprocessors, {}, fixed));
-    if (thunk.kernel < known || !target_.compares_variants()) return thunk;
+    const KernelLimits limits = target_.kernel_limits();
+    parallel_for(std::ssize(wanted), [&](int64_t i) {
+      const std::vector<Stage>& stages = actions[wanted[i]].step->stages;
+      Draft& draft = drafts[wanted[i]];
+      if (stages[0].contraction == nullptr) {
+        draft.kernel = generate_kernel(stages, privates_, multiprocessors, {}, draft.fixed);
+        return;
+      }
+      draft.tilings = rank_tilings(stages, privates_, multiprocessors, limits);
+      draft.kernel = generate_contraction(stages, privates_, multiprocessors, draft.tilings.at(0),
+                                          draft.fixed);
+    });
+    return drafts;
+  }
 
-    std::optional<KernelProblem> problem;
-    if (contraction != nullptr) {
-      problem = contraction_variants(step.stages, privates_, multiprocessors, tilings, fixed);
-      contractions_.add_rival(step.stages, *problem);
-    } else if (step.stages.size() == 1) {
-      problem = generate_variants(step.stages[0], privates_, multiprocessors);
-    }
-    if (problem) {
-      variants_.push_back(std::move(*problem));
-      varied_.push_back({thunk.kernel, contraction});
-    }
+  KernelThunk emit_kernel(const Step& step, Draft draft) {
+    const auto known = std::ssize(plan_.kernels);
+    KernelThunk thunk{add_kernel(std::move(draft.kernel)), std::move(draft.arguments)};
+    const Op* contraction = step.stages[0].contraction;
+    if (contraction == nullptr || thunk.kernel < known || !target_.compares_variants())
+      return thunk;
+    variants_.push_back(contraction_variants(step.stages, privates_, target_.multiprocessors(),
+                                             draft.tilings, draft.fixed));
+    contractions_.add_rival(step.stages, variants_.back());
+    varied_.push_back({thunk.kernel, contraction});
     return thunk;
   }
 

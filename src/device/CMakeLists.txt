@@ -29,6 +29,10 @@ else()
   list(FILTER sources EXCLUDE REGEX "/nccl\\.cpp$")
 endif()
 
+# Each library's wrapper uses the same names, so they cannot share a translation unit.
+file(GLOB wrappers cuda/libraries/*.cpp cuda/nvrtc.cpp cuda/tracer.cpp)
+set_source_files_properties(${wrappers} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 add_library(reprise_device STATIC ${sources})
 target_include_directories(reprise_device SYSTEM PRIVATE ${vendor_headers})
 target_link_libraries(reprise_device

@@ -73,6 +73,17 @@ inline std::array<int64_t, 3> operand_bytes(const LibraryProblem& problem) {
   return std::visit([](const auto& one) { return operand_bytes(one); }, problem);
 }
 
+inline Epilogue epilogue_of(const LibraryProblem& problem) {
+  return std::visit([](const auto& one) { return one.epilogue; }, problem);
+}
+
+inline int64_t bias_bytes(const LibraryProblem& problem) {
+  if (const auto* matmul = std::get_if<MatmulProblem>(&problem))
+    return matmul->n * storage_bytes(matmul->output);
+  const auto& convolution = std::get<ConvolutionProblem>(problem);
+  return convolution.out_channels * storage_bytes(convolution.dtype);
+}
+
 // The libraries of all devices take the same types.
 inline bool has_library_types(const MatmulProblem& problem) {
   const bool widens = is_narrow_float(problem.input) && problem.output == DType::kF32;

@@ -1,6 +1,7 @@
 #include "tune/contest.h"
 
 #include <algorithm>
+#include <future>
 #include <mutex>
 
 #include "base/parallel.h"
@@ -75,7 +76,11 @@ void Contest::decide(const std::vector<Entry*>& entries) {
   int64_t decided = 0;
   for (std::vector<Entry*> open = entries; !open.empty();) {
     // All of it before any timing, which compilers at work on every core would disturb.
+    auto inspector = std::async(inspector_ ? std::launch::deferred : std::launch::async, [&] {
+      if (!inspector_) inspector_ = std::make_unique<Inspector>(device_);
+    });
     prepare_leaders(open);
+    inspector.get();
     std::vector<Entry*> undecided;
     for (Entry* entry : open) {
       if (options_.progress) {
@@ -127,7 +132,6 @@ void Contest::run_prepared(Entry& entry) {
   for (const CandidateResult& one : candidates) {
     if (is_ready(one)) most_scratch = std::max(most_scratch, one.scratch_bytes.value_or(0));
   }
-  if (!inspector_) inspector_ = std::make_unique<Inspector>(device_);
   auto stand =
       TestStand::build(*inspector_, entry.task->fixture(), most_scratch, options_.redzones);
   if (!stand) {

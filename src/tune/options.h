@@ -18,7 +18,7 @@ struct TuneOptions {
   bool redzones = true;
   int64_t scratch_limit = int64_t{1} << 30;
   // How many candidates of a problem run, or up to twice as many while none has passed.
-  int candidates = 8;
+  int candidates = 5;
   // Once this much time has gone into tuning, each problem takes the first candidate that passes.
   std::optional<double> budget_seconds;
   // Names of candidates, or shell patterns.

@@ -29,7 +29,8 @@ TestProgram random_training_step(uint64_t seed) {
   const DType dtype = w.dice.one_of({DType::kBF16, DType::kF16});
   const int64_t heads = w.dice.between(1, 2);
   const auto length = [&] {
-    const int64_t size = w.dice.percent(30) ? w.dice.between(129, 200) : w.dice.between(2, 70);
+    const int64_t size =
+        seed % 4 == 0 || w.dice.percent(15) ? w.dice.between(129, 200) : w.dice.between(2, 70);
     return w.dice.percent(50) ? round_up(size, 8) : size;
   };
   const int64_t queries = length();
@@ -49,6 +50,11 @@ TestProgram random_training_step(uint64_t seed) {
   const Dims axes = w.dice.one_of<Dims>({{}, {2}, {0, 2}, {1, 2}, {2, 1}, {0, 1, 2}});
   scores =
       w.map("add", {scores, w.broadcast(w.whole_numbers({kF32, pick(dims, axes)}), dims, axes)});
+  if (seed % 2 == 0) {
+    const Tensor key = w.iota({DType::kI32, {queries, keys}}, 1);
+    const Tensor seen = w.compare("GT", w.iota(key.type, 0), key);
+    scores = w.map("select", {w.broadcast(seen, dims, {1, 2}), scores, w.splat(scores.type, -500)});
+  }
   const Tensor weights = hard_softmax(w, scores);
   const Tensor narrow = w.convert(weights, dtype);
   const Tensor mixed = dot(w, narrow, 2, v, 1, 1, dtype);
@@ -61,8 +67,8 @@ TestProgram random_training_step(uint64_t seed) {
                    dot(w, slope, 1, q, 1, 1, dtype), dot(w, slope, 2, k, 1, 1, kF32)});
 }
 
-Plan swept_plan(const Module& module, Device& device, int multiprocessors = 1) {
-  VariantTarget target(device, multiprocessors);
+Plan swept_plan(const Module& module, Device& device) {
+  VariantTarget target(device, 1);
   return compile(module, target, {.contractions = Contractions::kSwept});
 }
 
@@ -74,9 +80,9 @@ int64_t count_sweeps(const Plan& plan) {
 class AttentionSweeps : public DeviceTest {
  protected:
   // Gives the number of kernels that sweep.
-  int64_t check(const TestProgram& program, int multiprocessors = 1) {
+  int64_t check(const TestProgram& program) {
     const Module module = parse_stablehlo(program.text, "attention.mlir");
-    const Plan plan = swept_plan(module, device(), multiprocessors);
+    const Plan plan = swept_plan(module, device());
     EXPECT_TRUE(equal_results(Executable(device(), plan).run(program.arguments),
                               interpret(module, program.arguments)));
     return count_sweeps(plan);
@@ -99,7 +105,7 @@ TEST_P(AttentionSweeps, RaggedTrainingStepsAreExact) {
     SCOPED_TRACE(strf("REPRISE_SEED_FIRST={} REPRISE_SEED_COUNT=1", seed));
     const TestProgram program = random_training_step(seed);
     save_program(program, seed);
-    EXPECT_GE(check(program, seed % 2 == 0 ? 1 : 132), 2);
+    EXPECT_GE(check(program), 2);
   }
 }
 

@@ -58,6 +58,15 @@ TEST_P(Libraries, Matmuls) {
     expect_no_rejection(MatmulProblem{dtype, dtype, 1, 8, 8, 30000, false, true, true});
   }
   expect_no_rejection(MatmulProblem{DType::kBF16, DType::kF32, 2, 256, 256, 1024});
+  for (const Epilogue& epilogue :
+       {Epilogue{true, true, true}, Epilogue{.bias = true, .gelu = true}}) {
+    expect_no_rejection(MatmulProblem{.input = DType::kF16,
+                                      .output = DType::kF16,
+                                      .m = 40,
+                                      .n = 48,
+                                      .k = 8,
+                                      .epilogue = epilogue});
+  }
 }
 
 TEST_P(Libraries, ConvolutionsAndTheirGradients) {

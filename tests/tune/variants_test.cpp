@@ -36,6 +36,7 @@ class Variants : public TunerTest {
       problem.variant_names.push_back(strf("v{}", i));
       device.kernel_us[variants[i].name] = 100 - 10 * i;
     }
+    options.candidates = static_cast<int>(problem.variants.size());
     Tuner tuner(device, options);
     const int choice = tuner.choose_variants({.prelude = planted_prelude()}, {problem}).at(0);
     result = tuner.report().problems.at(0);

@@ -30,6 +30,10 @@ RP_FUNCTION void rp_stage_words(u8* to, const void* from, bool valid) {
   *(RpWords*)to = rp_load_words(from, valid);
 }
 RP_FUNCTION void rp_await_staging() {}
+RP_FUNCTION bool rp_any(RpWorker worker, u32 holds) {
+  for (u32 mask = 1; mask < 32; mask *= 2) holds |= rp_shuffle(worker, holds, mask);
+  return holds;
+}
 RP_FUNCTION u32 rp_unknown_zero() { return 0; }
 RP_FUNCTION u32 rp_join_halves(u32 low, i32 low_half, u32 high, i32 high_half) {
   return (low >> 16 * low_half & 0xFFFF) | high >> 16 * high_half << 16;
@@ -109,6 +113,8 @@ RP_FUNCTION void rp_stage_words(u8* to, const void* from, bool valid) {
 }
 RP_FUNCTION void rp_await_staging() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
+// Of the warp.
+RP_FUNCTION bool rp_any(RpWorker, u32 holds) { return __any_sync(~0u, holds); }
 RP_FUNCTION u32 rp_unknown_zero() { return blockIdx.y; }
 RP_FUNCTION u32 rp_join_halves(u32 low, i32 low_half, u32 high, i32 high_half) {
   return __byte_perm(low, high, 0x5410 + 0x22 * low_half + 0x2200 * high_half);

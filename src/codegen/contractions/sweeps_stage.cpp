@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "codegen/contractions/staging.h"
+#include "codegen/contractions/sweep_rounds.h"
 #include "codegen/scalar_ops.h"
 #include "ir/builder.h"
 #include "ir/queries.h"
@@ -14,6 +15,7 @@ namespace {
 // Both the features that a warp multiplies at once, and the columns that it takes in a step.
 constexpr int64_t kChunk = 32;
 constexpr int64_t kRun = 8;
+constexpr int64_t kMostWarps = 4;
 constexpr int64_t kMostHeldColumns = 128;
 // Every card from Ampere on has so much.
 constexpr int64_t kMostSharedBytes = 96 << 10;
@@ -22,41 +24,6 @@ int64_t features_of(const Value* matrix) { return matrix->type.dims[2]; }
 int64_t chunks_of(const Value* matrix) { return ceil_div(features_of(matrix), kChunk); }
 // The padding puts neighbouring rows in different banks.
 int64_t pitch_of(const Value* matrix) { return chunks_of(matrix) * kChunk * 2 + kRunBytes; }
-
-// What one sweep over the columns computes, and the region's arguments that it takes.
-struct Round {
-  std::vector<size_t> results;
-  std::vector<size_t> arguments;
-};
-
-void find_arguments(const Value* value, ValueSet& seen, std::vector<size_t>& arguments) {
-  if (!seen.insert(value).second) return;
-  if (value->op == nullptr) return arguments.push_back(value->index);
-  for (const Value* operand : value->op->operands) find_arguments(operand, seen, arguments);
-}
-
-std::vector<Round> rounds_of(const Sweeps& sweeps, const Region& region) {
-  std::vector<Round> rounds;
-  std::vector<size_t> round_of;
-  for (const Value* term : region.results) {
-    ValueSet seen;
-    std::vector<size_t> arguments;
-    find_arguments(term, seen, arguments);
-    size_t number = 0;
-    for (const size_t argument : arguments) {
-      const auto [kind, index] = sweeps.origins[argument];
-      if (kind == Sweeps::Origin::Kind::kReduction) number = std::max(number, round_of[index] + 1);
-    }
-    rounds.resize(std::max(rounds.size(), number + 1));
-    Round& round = rounds[number];
-    round.results.push_back(round_of.size());
-    round_of.push_back(number);
-    for (const size_t argument : arguments) {
-      if (std::ranges::count(round.arguments, argument) == 0) round.arguments.push_back(argument);
-    }
-  }
-  return rounds;
-}
 
 // A warp keeps 16 rows in registers, and the block passes tiles of columns through shared memory.
 // In a step, a thread has the terms of two rows and of 8 neighbouring columns. That is both how one
@@ -72,7 +39,7 @@ class SweepsStage {
 
   void emit() {
     begin();
-    const std::vector<Round> rounds = rounds_of(sweeps_, op_.regions[0]);
+    const std::vector<SweepRound> rounds = rounds_of(sweeps_, op_.regions[0]);
     const ValueList matrices = matrices_of(rounds);
     lay_out_shared_memory(matrices);
     if (is_resident_) copy(matrices, 0);
@@ -80,22 +47,20 @@ class SweepsStage {
       if (kind == Sweeps::Origin::Kind::kProduct) load_own_rows(op_.operands[index]);
     }
     if (is_resident_) await_copies();
-    for (const Round& round : rounds) {
+    for (const SweepRound& round : rounds) {
       if (!is_resident_ && &round != rounds.data()) writer_.barrier();
       sweep(round);
     }
   }
 
  private:
-  // Larger blocks read the columns fewer times.
   void begin() {
-    int64_t warps = std::min<int64_t>(8, next_power_of_two(ceil_div(sweeps_.rows, kFragmentRows)));
-    if (const char* w = getenv("WARPS")) warps = atoi(w);
-    const auto tiles = [&] { return ceil_div(sweeps_.rows, warps * kFragmentRows); };
-    while (warps > 4 && sweeps_.batch * tiles() < 2 * writer_.multiprocessors) warps /= 2;
+    const int64_t warps =
+        std::min(kMostWarps, next_power_of_two(ceil_div(sweeps_.rows, kFragmentRows)));
+    const int64_t tiles = ceil_div(sweeps_.rows, warps * kFragmentRows);
     threads_ = warps * kWarp;
-    writer_.begin(sweeps_.batch * tiles(), threads_);
-    const Indices block = delinearize(writer_.tile(), {sweeps_.batch, tiles()});
+    writer_.begin(sweeps_.batch * tiles, threads_);
+    const Indices block = delinearize(writer_.tile(), {sweeps_.batch, tiles});
     const Indices thread = delinearize(writer_.thread(), {warps, 8, 4});
     batch_ = block[0];
     group_ = thread[1];
@@ -122,12 +87,12 @@ class SweepsStage {
   }
 
   // Those that go through shared memory.
-  ValueList matrices_of(const std::vector<Round>& rounds) const {
+  ValueList matrices_of(const std::vector<SweepRound>& rounds) const {
     ValueList matrices;
     const auto add = [&](const Value* matrix) {
       if (std::ranges::count(matrices, matrix) == 0) matrices.push_back(matrix);
     };
-    for (const Round& round : rounds) {
+    for (const SweepRound& round : rounds) {
       for (const size_t argument : round.arguments) {
         const auto [kind, index] = sweeps_.origins[argument];
         if (kind == Sweeps::Origin::Kind::kProduct) add(op_.operands[index + 1]);
@@ -195,7 +160,7 @@ class SweepsStage {
     writer_.barrier();
   }
 
-  void sweep(const Round& round) {
+  void sweep(const SweepRound& round) {
     for (const size_t result : round.results) start_totals(result);
     const ValueList matrices = matrices_of({round});
     const int64_t tiles = ceil_div(sweeps_.columns, tile_columns_);
@@ -206,9 +171,8 @@ class SweepsStage {
         code_.when(code_.within(tile, 0, tiles - 2),
                    [&] { copy(matrices, narrowed(tile, 0, tiles - 2) + 1); });
       }
-      if (const char* u = getenv("UNROLL")) code_.line(strf("_Pragma(\"unroll {}\")", u));
       code_.loop(tile_columns_ / kChunk, [&](const Index& step) {
-        code_.forgetting([&] { add_terms(round, tile, step); });
+        code_.forgetting([&] { take_step(round, tile, step); });
       });
     });
     for (const size_t result : round.results) {
@@ -236,19 +200,36 @@ class SweepsStage {
     return columns;
   }
 
-  void add_terms(const Round& round, const Index& tile, const Index& step) {
+  // Where a mask such as a causal one hides all of the warp's scores, they are not computed.
+  void take_step(const SweepRound& round, const Index& tile, const Index& step) {
     const std::vector<Place> columns =
         own_columns(tile * tile_columns_ + step * kChunk + quarter_ * kRun);
-    std::vector<Lanes> arguments;
-    for (const size_t argument : round.arguments)
-      arguments.push_back(argument_lanes(argument, tile, step, columns));
+    const auto add_terms_of = [&](const std::set<size_t>& wanted) {
+      std::map<size_t, Lanes> arguments;
+      for (const size_t argument : round.arguments) {
+        arguments[argument] =
+            wanted.contains(argument)
+                ? argument_lanes(argument, tile, step, columns)
+                : Lanes(2 * kRun,
+                        literal(Array::scalar(op_.regions[0].arguments[argument]->type.dtype, 0)));
+      }
+      add_terms(round, arguments, columns, tile, step);
+    };
+    if (!round.mask || is_resident_) return add_terms_of(round.arguments);
+    const Lanes mask = argument_lanes(*round.mask, tile, step, columns);
+    code_.block(strf("if (rp_any(worker, {}))", join(mask, " | ")),
+                [&] { add_terms_of(round.arguments); });
+    code_.block("else", [&] { add_terms_of(round.arguments_if_masked); });
+  }
 
+  void add_terms(const SweepRound& round, const std::map<size_t, Lanes>& arguments,
+                 const std::vector<Place>& columns, const Index& tile, const Index& step) {
     const Region& region = op_.regions[0];
     std::vector<Lanes> terms(region.results.size());
     for (int64_t lane = 0; lane < 2 * kRun; ++lane) {
       code_.forgetting([&] {
-        for (size_t i = 0; i < arguments.size(); ++i)
-          code_.remember(region.arguments[round.arguments[i]].get(), 0, arguments[i][lane]);
+        for (const auto& [argument, lanes] : arguments)
+          code_.remember(region.arguments[argument].get(), 0, lanes[lane]);
         for (const size_t result : round.results) terms[result].push_back(term_of(result));
       });
     }

@@ -22,6 +22,11 @@ class LoopReplacer {
       if (!is_control_flow(op->kind)) continue;
       for (Region& nested : op->regions) choose(nested);
       if (op->kind != OpKind::kLoop) continue;
+      if (op->attributes.has("spans")) {
+        op->attributes.set(
+            "note", std::string("spans of a longer loop, with the products of one at a time"));
+        continue;
+      }
       std::vector<bool> wanted;
       for (const auto& result : op->results) wanted.push_back(uses_[result.get()] > 0);
       RungChoice choice = choose_rung(*op, wanted, target_, forced_);

@@ -111,7 +111,7 @@ class CudaDevice final : public Device {
 
   // Some kernels of cuBLASLt turn a NaN into 0 in their relu, and neither library says which.
   bool needs_trial(const LibraryProblem& problem) const override {
-    return std::visit([](const auto& one) { return one.epilogue.relu; }, problem);
+    return epilogue_of(problem).relu;
   }
 
   DeviceMemory allocate(int64_t bytes) override { return pool_.allocate(bytes); }

@@ -4,6 +4,7 @@
 #include "ir/builder.h"
 #include "ir/queries.h"
 #include "passes/loops/loops.h"
+#include "passes/loops/spans.h"
 
 namespace reprise {
 namespace {
@@ -11,6 +12,8 @@ namespace {
 // Smaller weights cost a turn less than reading their products back would.
 constexpr int64_t kLeastWeights = 1024;
 constexpr int64_t kMostBatchedBytes = int64_t{256} << 20;
+// These stay in the L2 cache until the loop reads them.
+constexpr int64_t kBytesOfASpan = int64_t{12} << 20;
 
 class ProductBatcher {
  public:
@@ -19,16 +22,10 @@ class ProductBatcher {
   }
 
   std::optional<Values> rewrite(Builder& builder, const Op& dot) {
-    if (dot.kind != OpKind::kDotGeneral ||
-        !dot.attributes.dims("lhs_batching_dimensions").empty()) {
-      return std::nullopt;
-    }
     for (const size_t side : {0, 1}) {
-      const Value* weights = dot.operands[1 - side];
-      if (!invariant_.contains(weights) || weights->type.elements() < kLeastWeights ||
-          dot.result()->type.bytes() > kMostBatchedBytes / 2 / turns_) {
+      if (!has_weights(dot, 1 - side) ||
+          dot.result()->type.bytes() > kMostBatchedBytes / 2 / turns_)
         continue;
-      }
       if (const Op* slice = turn_slice(dot.operands[side]))
         return batch(builder, dot, side, *slice);
       if (auto sum = split_concatenation(builder, dot, side)) return sum;
@@ -36,7 +33,34 @@ class ProductBatcher {
     return std::nullopt;
   }
 
+  // So that the products of a long sequence are never all in memory.
+  std::optional<Values> shorten(Builder& builder, Op& loop) const {
+    std::vector<const Op*> slices;
+    int64_t bytes = 0;
+    for (const auto& op : loop.regions[0].ops) {
+      for (const size_t side : {0, 1}) {
+        if (!has_weights(*op, 1 - side)) continue;
+        const Op* pieces = defined_by(op->operands[side], OpKind::kConcatenate);
+        for (const Value* piece :
+             pieces != nullptr ? pieces->operands : Values{op->operands[side]}) {
+          if (turn_slice(piece) == nullptr) continue;
+          slices.push_back(turn_slice(piece));
+          bytes += op->result()->type.bytes();
+        }
+      }
+    }
+    if (bytes == 0 || turns_ <= kBytesOfASpan / bytes) return std::nullopt;
+    return split_into_spans(builder, loop, slices, kBytesOfASpan / bytes);
+  }
+
  private:
+  bool has_weights(const Op& dot, size_t side) const {
+    return dot.kind == OpKind::kDotGeneral &&
+           dot.attributes.dims("lhs_batching_dimensions").empty() &&
+           invariant_.contains(dot.operands[side]) &&
+           dot.operands[side]->type.elements() >= kLeastWeights;
+  }
+
   static const char* contracted_name(size_t side) {
     return side == 0 ? "lhs_contracting_dimensions" : "rhs_contracting_dimensions";
   }
@@ -116,6 +140,10 @@ class ProductBatcher {
 }  // namespace
 
 void batch_sliced_products(Region& body) {
+  rewrite(body, [](Builder& builder, Op& loop) -> std::optional<Values> {
+    if (loop.kind != OpKind::kLoop || !loop.attributes.has("trip_count")) return std::nullopt;
+    return ProductBatcher(loop).shorten(builder, loop);
+  });
   rewrite(body, [](Builder& /*builder*/, Op& loop) -> std::optional<Values> {
     if (loop.kind != OpKind::kLoop || !loop.attributes.has("trip_count")) return std::nullopt;
     ProductBatcher batcher(loop);

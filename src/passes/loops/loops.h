@@ -25,7 +25,8 @@ void batch_feeds(Region& body);
 void update_instead_of_scattering(Region& body);
 
 // A product of invariant weights with a slice of an invariant tensor becomes a slice of one large
-// product, which hoisting then moves out. That goes for pieces of a concatenation too.
+// product, which hoisting then moves out. That goes for pieces of a concatenation too. A long loop
+// is first split into spans, with a product for each.
 void batch_sliced_products(Region& body);
 
 // A carry that only adds up products or reductions collects their operands instead. They are

@@ -16,11 +16,9 @@ class Staging {
     add(&LibraryOperands::rhs, rhs);
     add(&LibraryOperands::out, out);
     add(&LibraryOperands::scratch, call.scratch_bytes);
-    if (const auto* convolution = std::get_if<ConvolutionProblem>(&problem)) {
-      const int64_t bias = convolution->out_channels * storage_bytes(convolution->dtype);
-      if (convolution->epilogue.bias) add(&LibraryOperands::bias, bias);
-      if (convolution->epilogue.residual) add(&LibraryOperands::residual, out);
-    }
+    const Epilogue epilogue = epilogue_of(problem);
+    if (epilogue.bias) add(&LibraryOperands::bias, bias_bytes(problem));
+    if (epilogue.residual) add(&LibraryOperands::residual, out);
   }
 
   int64_t bytes() const { return bytes_; }

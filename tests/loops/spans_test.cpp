@@ -1,0 +1,44 @@
+#include <gmock/gmock.h>
+
+#include "formats/stablehlo_text.h"
+#include "loops/loop_writer.h"
+#include "support/device_test.h"
+#include "support/programs.h"
+#include "support/rungs.h"
+
+namespace reprise {
+namespace {
+
+constexpr int64_t kTurns = 128;
+
+class Spans : public DeviceTest {
+ protected:
+  // Each turn multiplies the entry `shift` after its counter. All products together take 13 MiB.
+  bool is_split(int64_t entries, int64_t shift, bool backwards) {
+    LoopWriter w;
+    const Tensor inputs = w.integers({entries, 26, 1});
+    const Tensor weights = w.integers({1, 1024});
+    const auto turn = [&](const Tensor& i, const Tensors& now) {
+      const Tensor product = w.dot(w.entry(inputs, w.map("add", i, shift)), 1, weights, 0);
+      const Tensor state = w.map("add", {w.map("multiply", now[0], 3), w.rows(product, 1, 7, 8)});
+      return Tensors{state, w.with_entry(now[1], i, state)};
+    };
+    const TestProgram program =
+        w.finish(w.repeat(kTurns, {w.zeros({26, 8}), w.zeros({kTurns, 26, 8})}, turn, backwards));
+    const Module module = parse_stablehlo(program.text, "spans.mlir");
+    EXPECT_TRUE(equals_reference(module, program.arguments, device()));
+    return loop_notes(compile(module, device())).at(0).starts_with("spans");
+  }
+};
+
+TEST_P(Spans, HoldTheProductsOfALongLoopInTurn) {
+  EXPECT_TRUE(is_split(kTurns + 5, 3, false));
+  EXPECT_TRUE(is_split(kTurns, 0, true));
+}
+
+TEST_P(Spans, AreNotMadeWhereAPositionIsClamped) { EXPECT_FALSE(is_split(kTurns, 3, false)); }
+
+REPRISE_ON_EVERY_DEVICE(Spans);
+
+}  // namespace
+}  // namespace reprise
