@@ -44,7 +44,9 @@ struct Sweeps {
   std::vector<Origin> origins;
 };
 
-// What the registers of a thread have room for, in all products and in all results.
+// Both the features that a warp multiplies at once, and the columns that it takes in a step.
+inline constexpr int64_t kSweptChunk = 32;
+// What a thread's registers have room for, in each product and in all results together.
 inline constexpr int64_t kMostSweptFeatures = 128;
 
 Attributes to_attributes(const Sweeps& sweeps);

@@ -15,7 +15,7 @@ constexpr size_t kMostOps = 16;
 // Twice what constants of bf16 do, as a share of x.
 constexpr double kTolerance = 0x1p-10;
 
-// Of a value and of its own results and constants, in a type that holds the value.
+// One in a narrower type would round more than the library does.
 bool is_formula_step(const Op& op, DType narrowest) {
   const DType dtype = op.result()->type.dtype;
   return (dtype == narrowest || dtype == DType::kF32) &&
@@ -38,9 +38,9 @@ bool computes_gelu(const std::vector<const Op*>& ops, const Value* argument) {
     const auto number = [&](const Value* value) {
       return known_splat(value) != nullptr ? known_splat(value)->number(0) : numbers.at(value);
     };
-    for (auto op = ops.rbegin(); op != ops.rend(); ++op) {
-      const Values& operands = (*op)->operands;
-      numbers[(*op)->result()] = step((*op)->kind, number(operands[0]), number(operands.back()));
+    for (size_t i = ops.size(); i-- > 0;) {
+      const Op& op = *ops[i];
+      numbers[op.result()] = step(op.kind, number(op.operands[0]), number(op.operands.back()));
     }
     return std::abs(numbers.at(ops[0]->result()) - gelu(x)) <=
            (std::abs(x) > 8 ? 0 : kTolerance * std::abs(x));

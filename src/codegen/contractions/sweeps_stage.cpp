@@ -12,18 +12,16 @@
 namespace reprise {
 namespace {
 
-// Both the features that a warp multiplies at once, and the columns that it takes in a step.
-constexpr int64_t kChunk = 32;
 constexpr int64_t kRun = 8;
-constexpr int64_t kMostWarps = 4;
+constexpr int64_t kWarpsOfABlock = 4;
 constexpr int64_t kMostHeldColumns = 128;
 // Every card from Ampere on has so much.
 constexpr int64_t kMostSharedBytes = 96 << 10;
 
 int64_t features_of(const Value* matrix) { return matrix->type.dims[2]; }
-int64_t chunks_of(const Value* matrix) { return ceil_div(features_of(matrix), kChunk); }
+int64_t chunks_of(const Value* matrix) { return ceil_div(features_of(matrix), kSweptChunk); }
 // The padding puts neighbouring rows in different banks.
-int64_t pitch_of(const Value* matrix) { return chunks_of(matrix) * kChunk * 2 + kRunBytes; }
+int64_t pitch_of(const Value* matrix) { return chunks_of(matrix) * kSweptChunk * 2 + kRunBytes; }
 
 // A warp keeps 16 rows in registers, and the block passes tiles of columns through shared memory.
 // In a step, a thread has the terms of two rows and of 8 neighbouring columns. That is both how one
@@ -56,7 +54,7 @@ class SweepsStage {
  private:
   void begin() {
     const int64_t warps =
-        std::min(kMostWarps, next_power_of_two(ceil_div(sweeps_.rows, kFragmentRows)));
+        std::min(kWarpsOfABlock, next_power_of_two(ceil_div(sweeps_.rows, kFragmentRows)));
     const int64_t tiles = ceil_div(sweeps_.rows, warps * kFragmentRows);
     threads_ = warps * kWarp;
     writer_.begin(sweeps_.batch * tiles, threads_);
@@ -77,7 +75,7 @@ class SweepsStage {
     int64_t held = kMostHeldColumns;
     if (held * column_bytes > kMostSharedBytes) held /= 2;
     is_resident_ = sweeps_.columns <= held;
-    tile_columns_ = is_resident_ ? round_up(sweeps_.columns, kChunk) : held / 2;
+    tile_columns_ = is_resident_ ? round_up(sweeps_.columns, kSweptChunk) : held / 2;
     int64_t bytes = 0;
     for (const Value* matrix : matrices) {
       places_[matrix] = bytes;
@@ -139,13 +137,13 @@ class SweepsStage {
     for (const Value* matrix : matrices) {
       const Contraction shape = as_lhs(matrix);
       Operand operand(writer_, shape, Operand::Side::kLhs, matrix);
-      const Dims runs = {tile_columns_ / kChunk, 4, 4, 2, 4 * chunks_of(matrix)};
+      const Dims runs = {tile_columns_ / kSweptChunk, 4, 4, 2, 4 * chunks_of(matrix)};
       writer_.sweep(writer_.thread(), threads_, product(runs), 8, [&](const auto& places) {
         for (const Place& place : places) {
           const Indices at = delinearize(place.position, runs);
-          const Index row = at[0] * kChunk + at[1] * 8 + at[2] * 2 + at[3];
+          const Index row = at[0] * kSweptChunk + at[1] * 8 + at[2] * 2 + at[3];
           const Index column =
-              tile * tile_columns_ + at[0] * kChunk + at[2] * 8 + at[1] * 2 + at[3];
+              tile * tile_columns_ + at[0] * kSweptChunk + at[2] * 8 + at[1] * 2 + at[3];
           code_.when(place.valid, [&] {
             stage_run(code_, operand, shared_row(matrix, tile, row) + at[4] * kRunBytes,
                       along_terms({batch_, column, at[4] * kRun}, shape.dtype));
@@ -171,7 +169,7 @@ class SweepsStage {
         code_.when(code_.within(tile, 0, tiles - 2),
                    [&] { copy(matrices, narrowed(tile, 0, tiles - 2) + 1); });
       }
-      code_.loop(tile_columns_ / kChunk, [&](const Index& step) {
+      code_.loop(tile_columns_ / kSweptChunk, [&](const Index& step) {
         code_.forgetting([&] { take_step(round, tile, step); });
       });
     });
@@ -203,7 +201,7 @@ class SweepsStage {
   // Where a mask such as a causal one hides all of the warp's scores, they are not computed.
   void take_step(const SweepRound& round, const Index& tile, const Index& step) {
     const std::vector<Place> columns =
-        own_columns(tile * tile_columns_ + step * kChunk + quarter_ * kRun);
+        own_columns(tile * tile_columns_ + step * kSweptChunk + quarter_ * kRun);
     const auto add_terms_of = [&](const std::set<size_t>& wanted) {
       std::map<size_t, Lanes> arguments;
       for (const size_t argument : round.arguments) {
@@ -287,7 +285,7 @@ class SweepsStage {
     for (std::string& sums : fragments) sums = code_.variable("RpSums", "{}");
     for (int64_t chunk = 0; chunk < chunks_of(matrix); ++chunk) {
       for (int64_t i = 0; i < 4; ++i) {
-        const Index offset = shared_row(matrix, tile, step * kChunk + group_ + 8 * i) +
+        const Index offset = shared_row(matrix, tile, step * kSweptChunk + group_ + 8 * i) +
                              run_in(matrix, chunk) * kRunBytes;
         multiply(matrix, fragments[i], own[2 * chunk], own[2 * chunk + 1],
                  strf("*(const RpWords*)(worker.shared + {})", sum_text(code_, offset)));
@@ -341,7 +339,8 @@ class SweepsStage {
           code_.snapshot("RpWords", strf("rp_narrowed<kRp_{}>({})", dtype_name(matrix->type.dtype),
                                          join(Lanes(first, first + kRun), ", "))));
     }
-    const Index row = shared_row(matrix, tile, step * kChunk + floor_mod(writer_.thread(), kWarp));
+    const Index row =
+        shared_row(matrix, tile, step * kSweptChunk + floor_mod(writer_.thread(), kWarp));
     for (int64_t i = 0; i < std::ssize(totals_[result]); ++i) {
       multiply(matrix, totals_[result][i], halves[0], halves[1],
                strf("rp_gather_columns_16(worker, worker.shared + {})",

@@ -1,5 +1,5 @@
 #include <algorithm>
-#include <list>
+#include <deque>
 #include <unordered_set>
 
 #include "passes/passes.h"
@@ -7,6 +7,9 @@
 
 namespace reprise {
 namespace {
+
+// Those of a warp.
+constexpr int64_t kLeastRowsOfAHead = 16;
 
 // Sinks that share a kernel.
 struct Group {
@@ -25,11 +28,10 @@ Values values_used_by(const Op& op) {
 void restore_order(Region& region) {
   std::unordered_map<const Op*, std::unique_ptr<Op>> unplaced;
   std::vector<const Op*> pending;
-  for (auto op = region.ops.rbegin(); op != region.ops.rend(); ++op) {
-    pending.push_back(op->get());
-    unplaced[pending.back()] = std::move(*op);
+  for (; !region.ops.empty(); region.ops.pop_back()) {
+    pending.push_back(region.ops.back().get());
+    unplaced[pending.back()] = std::move(region.ops.back());
   }
-  region.ops.clear();
   while (!pending.empty()) {
     const Op* op = pending.back();
     const size_t count = pending.size();
@@ -110,7 +112,8 @@ class Sweeper {
     std::vector<const Sink*> sinks = group.sinks;
     sinks.push_back(&sink);
     int64_t features = 0;
-    for (const Sink* one : sinks) features += one->matrix ? round_up(one->matrix->features(), 32) : 0;
+    for (const Sink* one : sinks)
+      features += one->matrix ? round_up(one->matrix->features(), kSweptChunk) : 0;
     Values inputs = SweepDraft(*group.scores, sinks).inputs();
     if (features > kMostSweptFeatures || depends_on(inputs, group)) return false;
     group = {group.scores, std::move(sinks), std::move(inputs)};
@@ -120,9 +123,10 @@ class Sweeper {
   // No op before this one waits for the group, even through the later sinks of another.
   size_t horizon_of(const Group& group) const {
     size_t horizon = positions_.at(group.sinks[0]->op);
-    for (auto other = groups_.rbegin(); other != groups_.rend(); ++other) {
-      if (positions_.at(other->sinks.back()->op) > horizon)
-        horizon = std::min(horizon, positions_.at(other->sinks[0]->op));
+    for (size_t i = groups_.size(); i-- > 0;) {
+      const std::vector<const Sink*>& sinks = groups_[i].sinks;
+      if (positions_.at(sinks.back()->op) > horizon)
+        horizon = std::min(horizon, positions_.at(sinks[0]->op));
     }
     return horizon;
   }
@@ -144,18 +148,15 @@ class Sweeper {
     return false;
   }
 
-  // Those of a warp.
-  static constexpr int64_t kLeastRowsOfAHead = 16;
-
   Region& region_;
   const UseCounts& uses_;
   int64_t least_rows_;
   std::unordered_map<const Op*, size_t> positions_;
-  std::list<Scores> scores_;
+  std::deque<Scores> scores_;
   // By position.
   std::map<size_t, std::pair<const Scores*, const Sink*>> sinks_;
   // In the order of their first sinks.
-  std::list<Group> groups_;
+  std::deque<Group> groups_;
   std::unordered_map<const Op*, const Group*> group_of_;
 };
 
