@@ -31,6 +31,8 @@ struct Demand {
   bool inside_loop = false;
   // A contraction reads it, directly or through ops that only choose an address.
   bool addressed = false;
+  // Sweeps read it, and would rather compute a little than wait for memory.
+  bool swept = false;
 };
 
 // The fused expression that a value stands for.
@@ -120,6 +122,7 @@ class Chooser {
       demand.elements += transparent ? own.elements : elements_read(op, operand);
       demand.rearranged |= !keeps_order || (transparent && own.rearranged);
       demand.inside_loop |= transparent && own.inside_loop;
+      demand.swept |= op.kind == OpKind::kSweeps || (own.swept && !is_stored(op.result()));
       demand.addressed |= op.kind == OpKind::kContraction || op.kind == OpKind::kSweeps ||
                           (own.addressed && is_addressable(op));
     }
@@ -215,6 +218,7 @@ class Chooser {
   // A map that can share the stage of what it reads costs nothing to store.
   void store_what_is_dear_to_repeat(const Value* operand, int64_t affordable) {
     if (is_stored(operand) || known_splat(operand) != nullptr) return;
+    if (affordable > 0 && demands_[operand].swept && is_of_positions(operand)) return;
     if (is_addressable(*operand->op)) {
       for (const Value* piece : operand->op->operands)
         store_what_is_dear_to_repeat(piece, affordable);
@@ -245,6 +249,7 @@ class Chooser {
     const Demand& demand = demands_[value];
     if (value->op->operands.empty() || (demand.addressed && is_addressable(*value->op)))
       return true;
+    if (demand.swept && is_of_positions(value)) return true;
     const auto is_its_contraction = [&](const Value* leaf) {
       return defined_by(leaf, OpKind::kContraction) != nullptr &&
              leaf->type.elements() == value->type.elements();

@@ -49,6 +49,18 @@ std::optional<int64_t> known_start(const Value* start, int64_t last) {
   return std::max<int64_t>(splat->integer(0), 0);
 }
 
+bool is_of_positions(const Value* value, int steps) {
+  const Op* op = value->op;
+  if (op == nullptr || steps == 0) return false;
+  if (op->kind == OpKind::kIota || known_splat(value) != nullptr) return true;
+  const bool passes = has_trait(op->kind, kElementwise) || op->kind == OpKind::kBroadcastInDim ||
+                      op->kind == OpKind::kReshape;
+  return passes && !is_float(value->type.dtype) &&
+         std::ranges::all_of(op->operands, [&](const Value* operand) {
+           return is_of_positions(operand, steps - 1);
+         });
+}
+
 const Value* storage_of(const Value* value) {
   while (const Op* reshape = defined_by(value, OpKind::kReshape)) value = reshape->operands[0];
   return value;

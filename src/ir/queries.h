@@ -38,6 +38,9 @@ bool is_splat_of(const Value* value, double number);
 // The start of a dynamic slice once it is clamped to [0, last], if that is known.
 std::optional<int64_t> known_start(const Value* start, int64_t last);
 
+// Whether a few elementwise ops and broadcasts make it of iotas and splats, as with a causal mask.
+bool is_of_positions(const Value* value, int steps = 6);
+
 // Looks through reshapes, which share their operand's bytes.
 const Value* storage_of(const Value* value);
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/queries.h"
+
 namespace reprise {
 namespace {
 
@@ -73,7 +75,7 @@ Value* ScoreAxes::arrange(Builder& builder, Value* tensor, const Layout& layout,
   const Dims order = order_towards(layout, wanted);
   Value* value = builder.transpose(builder.reshape(tensor, pick(sizes, layout)), order);
   // A thread reads runs of columns.
-  if (contains(layout, wanted.back()) && layout.back() != wanted.back())
+  if (contains(layout, wanted.back()) && layout.back() != wanted.back() && !is_of_positions(tensor))
     value = builder.held(value);
   value = builder.broadcast(value, pick(sizes, wanted), order_towards(wanted, pick(layout, order)));
   return builder.reshape(value, {size(batch), size(sides[side]), size(sides[1 - side])});
