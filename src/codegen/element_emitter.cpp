@@ -50,6 +50,18 @@ std::string ElementEmitter::parameters() const {
 
 void ElementEmitter::fix(const Value* value, std::string name) { fixed_[value] = std::move(name); }
 
+Indices ElementEmitter::places_in_memory(const Value* value, Indices offsets) {
+  const auto held = stage_.by_head.find(value);
+  if (held == stage_.by_head.end()) return offsets;
+  const auto [outer, length, inner] = held->second;
+  for (Index& offset : offsets) {
+    const Indices at = delinearize(offset, {outer, length, inner});
+    heads_touched_.insert(at[0] * inner + at[2]);
+    offset = at[1];
+  }
+  return offsets;
+}
+
 Lanes ElementEmitter::values(const Value* value, const Indices& offsets) {
   Lanes lanes(offsets.size());
   const auto fixed = fixed_.find(value);
@@ -67,8 +79,9 @@ Lanes ElementEmitter::values(const Value* value, const Indices& offsets) {
     }
   }
   if (const auto input = input_pointers_.find(value); input != input_pointers_.end()) {
-    for (const Index& offset : missing) {
-      code_.remember(value, offset, code_.load(input->second, value->type.dtype, offset));
+    const Indices places = places_in_memory(value, missing);
+    for (size_t i = 0; i < missing.size(); ++i) {
+      code_.remember(value, missing[i], code_.load(input->second, value->type.dtype, places[i]));
     }
   } else if (!missing.empty()) {
     expect(value->op != nullptr, "a stage reads an argument that is not among its inputs");

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -46,6 +47,11 @@ class ElementEmitter {
 
   // From now on the value is this at every offset: a reduction's result for the thread's row.
   void fix(const Value* value, std::string name);
+  void forget_fixed() { fixed_.clear(); }
+
+  // Where an input or an output has these elements: at their offsets, unless it is held by head.
+  Indices places_in_memory(const Value* value, Indices offsets);
+  const std::set<Index>& heads_touched() const { return heads_touched_; }
 
   const std::string& input_pointer(const Value* input) const { return input_pointers_.at(input); }
   std::string output_pointer(const Value* output) const;
@@ -63,6 +69,7 @@ class ElementEmitter {
   const PrivateValues& privates_;
   std::unordered_map<const Value*, std::string> input_pointers_;
   std::unordered_map<const Value*, std::string> fixed_;
+  std::set<Index> heads_touched_;
 };
 
 // Variables that carry tuples through a loop or a branch.

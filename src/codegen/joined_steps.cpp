@@ -6,26 +6,34 @@
 
 namespace reprise {
 
-OnlyUsers::OnlyUsers(Steps& steps) {
+Users::Users(Steps& steps) {
   for (Step& step : steps.steps) {
-    for (const Value* value : step.reads) {
-      const auto [entry, is_first] = users_.try_emplace(value, &step);
-      if (!is_first) entry->second = nullptr;
-    }
-    for (const Value* value : step.overwritten) users_[value] = nullptr;
+    for (const Value* value : step.reads) users_[value].push_back(&step);
+    for (const Value* value : step.overwritten) users_[value].push_back(nullptr);
   }
-  for (const Value* result : steps.region->results) users_[storage_of(result)] = nullptr;
+  for (const Value* result : steps.region->results) users_[storage_of(result)].push_back(nullptr);
 }
 
-Step* OnlyUsers::of(const Step& step) const {
-  Step* only = nullptr;
+std::vector<Step*> Users::all_of(const Step& step) const {
+  std::vector<Step*> all;
   for (const Value* value : step.writes) {
-    const auto user = users_.find(value);
-    if (user == users_.end() || user->second == nullptr) return nullptr;
-    if (only != nullptr && only != user->second) return nullptr;
-    only = user->second;
+    const auto found = users_.find(value);
+    if (found == users_.end()) return {};
+    for (Step* user : found->second) {
+      if (user == nullptr) return {};
+      if (std::ranges::count(all, user) == 0) all.push_back(user);
+    }
   }
-  return only;
+  return all;
+}
+
+Step* Users::only_of(const Step& step) const {
+  const std::vector<Step*> all = all_of(step);
+  return all.size() == 1 ? all[0] : nullptr;
+}
+
+bool is_lone_reduction(const Step& step) {
+  return step.stages.size() == 1 && !step.stages[0].reductions.empty();
 }
 
 void add_reads(Step& step, const Step& joined) {

@@ -1,24 +1,29 @@
 #pragma once
 
 #include <unordered_map>
+#include <vector>
 
 #include "codegen/fusion.h"
 
 // What the passes that join steps into one kernel share.
 namespace reprise {
 
-class OnlyUsers {
+class Users {
  public:
-  explicit OnlyUsers(Steps& steps);
+  explicit Users(Steps& steps);
 
-  // The step that reads all that this one writes. Null unless nothing else uses any of it.
-  Step* of(const Step& step) const;
+  // The steps that read what this one writes. None if any of it is unread, is overwritten or leaves
+  // the region.
+  std::vector<Step*> all_of(const Step& step) const;
+  // Null unless those are just one.
+  Step* only_of(const Step& step) const;
 
  private:
-  // Null for a value with several users, or one that is overwritten or leaves the region.
-  std::unordered_map<const Value*, Step*> users_;
+  // Null stands for a use that is no read.
+  std::unordered_map<const Value*, std::vector<Step*>> users_;
 };
 
+bool is_lone_reduction(const Step& step);
 void add_reads(Step& step, const Step& joined);
 // The producer's stage comes first in its only user's kernel, and feeds it. The producer ends
 // empty.

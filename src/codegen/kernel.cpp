@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 #include <unordered_map>
 #include <utility>
 
@@ -9,6 +10,7 @@
 #include "base/hash.h"
 #include "base/text.h"
 #include "codegen/contractions/staging.h"
+#include "codegen/heads.h"
 #include "codegen/joined_steps.h"
 #include "codegen/scalar_ops.h"
 #include "codegen/stage_functions.h"
@@ -73,6 +75,56 @@ class KernelWriter {
         two.rest, two.loads);
   }
 
+  // The updates have blocks of their own, after those of the last stage's tiles.
+  void write_heads(std::span<const Stage> updates, std::span<const Stage> stages) {
+    const StageCode plain = emit_stage(stages[2], privates_, multiprocessors_, {});
+    kernel_.blocks = plain.tiles;
+    kernel_.threads = plain.threads;
+    kernel_.synchronizes = true;
+    std::string others;
+    for (const Stage& update : updates) {
+      const StageCode code = emit_stage(update, privates_, multiprocessors_, {}, {{}, {}});
+      const Call made = call(update, code, strf("worker, block - {}", kernel_.blocks));
+      others = strf(
+          "  if (block >= {}) {{\n    RP_WAIT();\n    if (worker.thread < {}) {}\n    return;\n  "
+          "}}\n{}",
+          kernel_.blocks, code.threads, made.rest, others);
+      kernel_.blocks += code.tiles;
+    }
+
+    // All loads start together, so that the block waits for memory once.
+    std::vector<StageCode> codes;
+    for (size_t i = 0; i < stages.size(); ++i) {
+      const int64_t registers =
+          std::min(kMostEarlyRegisters, kEarlyRegistersPerBlock / plain.threads);
+      EarlyInputs inputs{.registers = i == 0 ? registers * 3 / 2 : registers / 2};
+      for (const Value* input : stages[i].inputs) {
+        if (!stages[i].by_head.contains(input)) inputs.wanted.insert(input);
+      }
+      codes.push_back(emit_stage(stages[i], privates_, multiprocessors_,
+                                 i < 2 ? tiling_by_heads(stages[i], plain.threads) : Tiling{},
+                                 {{fixed_, {}, registers / 4}, inputs}));
+      kernel_.shared_bytes = std::max(kernel_.shared_bytes, codes[i].shared_bytes);
+    }
+    for (const Stage& stage : stages.first(2)) {
+      for (const Value* output : stage.outputs) {
+        passed_[output] =
+            strf("(worker.shared + {})", allocate(output->type.bytes() / stage.heads));
+      }
+    }
+    std::string before;
+    std::string loads;
+    std::vector<std::string> runs;
+    for (size_t i = 0; i < stages.size(); ++i) {
+      const Call made =
+          call(stages[i], codes[i], strf("worker, block / {}", plain.tiles / codes[i].tiles));
+      before += strf("  {}{}\n", made.declaration, made.early);
+      loads += strf("  {}\n", made.loads);
+      runs.push_back(strf("  {}\n", made.rest));
+    }
+    body_ = others + before + "  RP_WAIT();\n" + loads + join(runs, "  rp_barrier(worker);\n");
+  }
+
   // Each stage has shared memory of its own, so that all can start their copies at once.
   void write_contractions(const std::vector<Stage>& stages, const std::vector<Tiling>& tilings) {
     kernel_.cluster_blocks = static_cast<int>(tilings[0].tiles.split);
@@ -111,7 +163,8 @@ class KernelWriter {
     const std::string definitions = functions_.definitions();
     const std::string identity =
         strf("{} {} {}{}", kernel_.blocks, kernel_.threads, definitions, body_);
-    const bool is_attention = stages[0].contraction != nullptr && stages.size() > 1;
+    const bool is_attention =
+        (stages[0].contraction != nullptr && stages.size() > 1) || stages.back().heads > 0;
     kernel_.name = strf(
         "{}_{}", is_attention ? "attention" : kKindNames[static_cast<size_t>(stages.back().kind)],
         content_digest(identity));
@@ -211,7 +264,9 @@ std::string kernel_prelude() {
 Kernel generate_kernel(const std::vector<Stage>& stages, const PrivateValues& privates,
                        int multiprocessors, const Tiling& tiling, const ValueSet& fixed) {
   KernelWriter writer(privates, multiprocessors, fixed);
-  if (stages[0].feeds_next) {
+  if (stages.back().heads > 0) {
+    writer.write_heads(std::span(stages).first(stages.size() - 3), std::span(stages).last(3));
+  } else if (stages[0].feeds_next) {
     writer.write_repeating(stages[0], stages[1], tiling);
   } else {
     writer.write_side_by_side(stages, tiling);
@@ -257,7 +312,7 @@ ValueList kernel_arguments(const std::vector<Stage>& stages) {
     arguments.insert(arguments.end(), stage.outputs.begin(), stage.outputs.end());
   }
   for (const Stage& stage : stages) {
-    if (!stage.feeds_next) break;
+    if (!stage.feeds_next) continue;
     for (const Value* shared : stage.outputs) std::erase(arguments, shared);
   }
   return arguments;

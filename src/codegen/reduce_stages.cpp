@@ -21,17 +21,29 @@ class RowStage : ReduceStage {
     threads_ = tiling.tile_rows > 0 ? share_given_rows()
                : tiling.threads > 0 ? share_given_threads()
                                     : choose_block();
-    const int64_t rows = tiling.tile_rows > 0 ? tiling.group_rows : stage_.shape.outer;
-    const int64_t tiles = ceil_div(rows, threads_ / team_);
-    writer.begin(stage_.shape.outer / rows * tiles, threads_);
-    row_ = writer.place(
-        floor_mod(writer.tile(), tiles) * (threads_ / team_) + floor_div(writer.thread(), team_),
-        rows);
-    row_.position = floor_div(writer.tile(), tiles) * rows + row_.position;
-    member_ = floor_mod(writer.thread(), team_);
   }
 
   void emit() {
+    const Tiling& tiling = writer_.tiling;
+    const int64_t rows = tiling.tile_rows > 0 ? tiling.group_rows : stage_.shape.outer;
+    const int64_t teams = threads_ / team_;
+    const int64_t tiles = ceil_div(rows, teams * tiling.turns);
+    const int64_t stride = tiling.row_stride;
+    writer_.begin(stage_.shape.outer / rows * tiles, threads_);
+    member_ = floor_mod(writer_.thread(), team_);
+    const Index group = floor_div(writer_.tile(), tiles);
+    for (int64_t turn = 0; turn < tiling.turns; ++turn) {
+      const Index first = (floor_mod(writer_.tile(), tiles) * tiling.turns + turn) * teams;
+      row_ = writer_.place(first + floor_div(writer_.thread(), team_), rows);
+      row_.position =
+          (floor_div(group, stride) * rows + row_.position) * stride + floor_mod(group, stride);
+      emit_row();
+      emitter_.forget_fixed();
+    }
+  }
+
+ private:
+  void emit_row() {
     const int last = *std::max_element(stage_.rounds.begin(), stage_.rounds.end());
     bool outputs_need_last_round = false;
     for (size_t i = 0; i < stage_.ops.size(); ++i) {
@@ -50,7 +62,6 @@ class RowStage : ReduceStage {
                           {both(row_.valid, code_.within(member_, 0, 0))});
   }
 
- private:
   int64_t choose_block() {
     choose_team();
     const bool few = stage_.shape.outer * team_ < writer_.multiprocessors * kMapThreads;

@@ -16,10 +16,6 @@ constexpr int64_t kMostSharedBytes = 48 << 10;
 constexpr double kMostInstructions = 400'000;
 constexpr double kMostInstructionsPerThread = 800;
 
-bool is_lone_reduction(const Step& step) {
-  return step.stages.size() == 1 && !step.stages[0].reductions.empty();
-}
-
 bool pays(const Stage& small, const Stage& user, const PrivateValues& privates,
           int multiprocessors) {
   if (small.kind != Stage::Kind::kRowReduce || small.elements > kMostElements) return false;
@@ -47,9 +43,9 @@ void repeat_small_stages(Steps& steps, const PrivateValues& privates, int multip
   for (Step& step : steps.steps) {
     for (Steps& nested : step.regions) repeat_small_stages(nested, privates, multiprocessors);
   }
-  const OnlyUsers users(steps);
+  const Users users(steps);
   for (Step& step : steps.steps) {
-    Step* user = is_lone_reduction(step) ? users.of(step) : nullptr;
+    Step* user = is_lone_reduction(step) ? users.only_of(step) : nullptr;
     if (user != nullptr && is_lone_reduction(*user) &&
         pays(step.stages[0], user->stages[0], privates, multiprocessors)) {
       move_into(*user, step);

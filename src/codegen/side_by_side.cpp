@@ -1,6 +1,7 @@
 #include "codegen/side_by_side.h"
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <optional>
 #include <set>
@@ -33,7 +34,7 @@ size_t pointers(const Step& step) {
 }
 
 void absorb(Step& pack, Step step) {
-  pack.stages.push_back(std::move(step.stages[0]));
+  std::ranges::move(step.stages, std::back_inserter(pack.stages));
   pack.writes.insert(pack.writes.end(), step.writes.begin(), step.writes.end());
   pack.overwritten.insert(pack.overwritten.end(), step.overwritten.begin(), step.overwritten.end());
   add_reads(pack, step);
@@ -116,6 +117,9 @@ void postpone_updates(Steps& steps, const PrivateValues& privates, int multiproc
     used.insert(step.overwritten.begin(), step.overwritten.end());
   }
   const auto can_carry = [&](const Step& step) {
+    if (!step.stages.empty() && step.stages[0].heads > 0) {
+      return emit_stage(step.stages.back(), privates, multiprocessors, {}).threads >= kMapThreads;
+    }
     return step.stages.size() == 1 && step.stages[0].kind == Stage::Kind::kRowReduce &&
            step.stages[0].elements <= kMaxJoinedElements &&
            emit_stage(step.stages[0], privates, multiprocessors, {}).threads == kMapThreads;

@@ -15,8 +15,9 @@ void pack_independent_maps(std::vector<Step>& steps);
 // values.
 void pack_sibling_updates(std::vector<Step>& steps);
 
-// For scheduled steps. A small update that nothing in its region reads joins the next kernel whose
-// blocks are of its size, since a branch of the graph costs as much as a kernel in the chain.
+// For scheduled steps. A small update that nothing in its region reads joins the next kernel of
+// heads, or whose blocks are of its size: a branch of the graph costs as much as a kernel in the
+// chain.
 void postpone_updates(Steps& steps, const PrivateValues& privates, int multiprocessors);
 
 }  // namespace reprise

@@ -59,6 +59,10 @@ struct Stage {
   // Whether its outputs stay in shared memory: each block of the kernel's next stage first runs all
   // of this one, or in attention the rows that it needs.
   bool feeds_next = false;
+  // If not 0, the tiles fall into so many heads, in order. Of a value in `by_head`, shared memory
+  // holds the tile's head alone: the elements that such a reduction would fold into one result.
+  int64_t heads = 0;
+  std::unordered_map<const Value*, ReductionShape> by_head;
 };
 
 // Values whose bits only one op ever sees. See "Numbers" in docs/architecture.md.
@@ -96,6 +100,9 @@ struct Tiling {
   // If not 0, a tile of a row reduction has so many rows, all within one group of rows.
   int64_t tile_rows = 0;
   int64_t group_rows = 0;
+  // How many groups have their rows interleaved, and how many times `tile_rows` a tile takes.
+  int64_t row_stride = 1;
+  int64_t turns = 1;
 
   // Without vectors, unrolling or tensor cores.
   bool is_plain() const { return depth == 0; }

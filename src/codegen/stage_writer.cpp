@@ -126,8 +126,8 @@ void StageWriter::write_outputs(const ValueList& outputs, const std::vector<Indi
   for (size_t i = 0; i < offsets.size(); ++i) {
     code.when(valid[i], [&] {
       for (size_t j = 0; j < outputs.size(); ++j) {
-        code.store(emitter.output_pointer(outputs[j]), outputs[j]->type.dtype, offsets[i],
-                   values[i][j]);
+        code.store(emitter.output_pointer(outputs[j]), outputs[j]->type.dtype,
+                   emitter.places_in_memory(outputs[j], offsets[i]), values[i][j]);
       }
     });
   }
@@ -180,7 +180,18 @@ EarlyCode StageWriter::lift(const EarlyInputs& inputs) {
   return early;
 }
 
+bool StageWriter::keeps_to_heads() const {
+  if (stage.heads == 0 || result_.tiles % stage.heads != 0) return false;
+  for (const Index& head : emitter.heads_touched()) {
+    for (int64_t tile = 0; tile < result_.tiles; ++tile) {
+      if (substituted(head, tile_, tile) != tile / (result_.tiles / stage.heads)) return false;
+    }
+  }
+  return true;
+}
+
 StageCode StageWriter::finish(const std::vector<EarlyInputs>& early) {
+  result_.keeps_to_heads = keeps_to_heads();
   result_.parameters = emitter.parameters();
   result_.instructions = code.instructions();
   for (const Value* input : stage.inputs) {

@@ -44,6 +44,8 @@ struct StageCode {
   std::vector<double> loads;
   // Without loops, a stage of one thread and one tile names each element by a constant.
   bool has_loops = false;
+  // Whether each tile provably touches only its own head of the values in `by_head`.
+  bool keeps_to_heads = false;
   // If not 0, element i of the iteration space belongs to thread i / run_length % threads.
   int64_t run_length = 0;
   // Where the early functions leave what they load, which `loads` does not count.
@@ -114,6 +116,7 @@ class StageWriter {
 
  private:
   EarlyCode lift(const EarlyInputs& inputs);
+  bool keeps_to_heads() const;
 
   StageCode result_;
   Index tile_;

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "codegen/contractions/attention.h"
 #include "codegen/fusion.h"
+#include "codegen/heads.h"
 #include "codegen/indexed_elements.h"
 #include "codegen/repeated_stages.h"
 #include "codegen/side_by_side.h"
@@ -140,6 +141,7 @@ Plan compile(const Module& module, Target& target, const CompileOptions& options
     FusedProgram program = fuse(body);
     join_attention(program.entry, program.privates, target.multiprocessors(),
                    target.kernel_limits());
+    join_heads(program.entry, program.privates, target.multiprocessors());
     repeat_small_stages(program.entry, program.privates, target.multiprocessors());
     schedule(program.entry);
     postpone_updates(program.entry, program.privates, target.multiprocessors());

@@ -212,6 +212,18 @@ Index narrowed(const Index& index, int64_t min, int64_t max) {
   return bounded * step + index.constant();
 }
 
+Index substituted(const Index& index, const Index& variable, int64_t value) {
+  Index sum = index.constant();
+  for (const auto& [atom, scale] : index.terms()) {
+    Index term = substituted(atom->operand, variable, value);
+    if (atom->kind == Atom::Kind::kVariable) term = Index(atom) == variable ? value : Index(atom);
+    if (atom->kind == Atom::Kind::kQuotient) term = floor_div(term, atom->divisor);
+    if (atom->kind == Atom::Kind::kRemainder) term = floor_mod(term, atom->divisor);
+    sum = sum + term * scale;
+  }
+  return sum;
+}
+
 Indices delinearize(const Index& offset, const Dims& dims) {
   Indices coordinates(dims.size());
   const Dims strides = row_major_strides(dims);

@@ -96,6 +96,9 @@ Index floor_mod(const Index& index, int64_t divisor);
 // The same index, with its range cut down to [min, max], which it must overlap.
 Index narrowed(const Index& index, int64_t min, int64_t max);
 
+// The index where a variable has this value.
+Index substituted(const Index& index, const Index& variable, int64_t value);
+
 // Between row-major offsets and coordinates, for an offset within the shape.
 Indices delinearize(const Index& offset, const Dims& dims);
 Index linearize(const Indices& coordinates, const Dims& dims);

@@ -32,11 +32,12 @@ Samples indexing_samples();
 Samples structure_samples();
 // Each becomes fewer kernels than it has stages.
 Samples packing_samples();
+Samples head_samples();
 
 inline Samples all_samples() {
   Samples all;
-  for (const Samples& some :
-       {reduction_samples(), indexing_samples(), structure_samples(), packing_samples()}) {
+  for (const Samples& some : {reduction_samples(), indexing_samples(), structure_samples(),
+                              packing_samples(), head_samples()}) {
     all.insert(all.end(), some.begin(), some.end());
   }
   return all;

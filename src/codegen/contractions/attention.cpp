@@ -61,12 +61,12 @@ void join_attention(Steps& steps, const PrivateValues& privates, int multiproces
   for (Step& step : steps.steps) {
     for (Steps& nested : step.regions) join_attention(nested, privates, multiprocessors, limits);
   }
-  const OnlyUsers users(steps);
+  const Users users(steps);
   for (Step& first : steps.steps) {
     if (!is_lone(&first, Stage::Kind::kContraction)) continue;
-    Step* second = users.of(first);
+    Step* second = users.only_of(first);
     if (!is_lone(second, Stage::Kind::kRowReduce)) continue;
-    Step* third = users.of(*second);
+    Step* third = users.only_of(*second);
     if (!is_lone(third, Stage::Kind::kContraction)) continue;
     const std::vector<Stage> stages = {first.stages[0], second->stages[0], third->stages[0]};
     if (!share_rows(stages[0], stages[1], stages[2]) ||

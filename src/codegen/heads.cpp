@@ -1,0 +1,116 @@
+#include "codegen/heads.h"
+
+#include <algorithm>
+#include <bit>
+#include <optional>
+
+#include "codegen/joined_steps.h"
+#include "codegen/stage_writer.h"
+
+namespace reprise {
+namespace {
+
+constexpr int64_t kMostElementsPerThread = 128;
+constexpr int64_t kMostBlocksPerMultiprocessor = 2;
+constexpr int64_t kMostSharedBytes = 48 << 10;
+constexpr int64_t kMostTeam = 8;
+// What a multiprocessor issues in the time that two more kernels would add, over all its threads.
+constexpr double kMostInstructions = 400'000;
+
+bool fit_together(const Stage& sums, const Stage& rows) {
+  return sums.kind == Stage::Kind::kRowReduce && rows.kind == Stage::Kind::kRowReduce &&
+         rows.shape.outer > 1 && sums.shape.outer == rows.elements &&
+         std::ranges::all_of(sums.outputs, [&](const Value* output) {
+           return output->type.elements() == rows.elements;
+         });
+}
+
+// The stages, told how `heads` divides the first one's results.
+std::vector<Stage> divided(std::vector<Stage> stages, const ReductionShape& heads) {
+  const int64_t count = heads.results();
+  for (Stage& stage : stages) {
+    stage.heads = count;
+    for (const Value* output : stages[0].outputs) stage.by_head[output] = heads;
+    for (const Value* output : stages[1].outputs) {
+      stage.by_head[output] = {count, output->type.elements() / count, 1};
+    }
+  }
+  return stages;
+}
+
+std::optional<std::vector<Stage>> find_heads(const std::vector<Stage>& stages,
+                                             const PrivateValues& privates, int multiprocessors) {
+  const auto [count, length, one] = stages[1].shape;
+  if (!fit_together(stages[0], stages[1]) || count > multiprocessors * kMostBlocksPerMultiprocessor)
+    return std::nullopt;
+  const StageCode last = emit_stage(stages[2], privates, multiprocessors, {});
+  const int64_t waves = ceil_div(last.tiles, multiprocessors);
+  if (waves > kMostBlocksPerMultiprocessor || !std::has_single_bit(unsigned(last.threads)) ||
+      stages[0].elements > count * last.threads * kMostElementsPerThread)
+    return std::nullopt;
+
+  for (int64_t inner = 1; inner <= count; ++inner) {
+    if (count % inner != 0) continue;
+    const std::vector<Stage> joined = divided(stages, {count / inner, length, inner});
+    const auto emit = [&](const Stage& stage) {
+      return emit_stage(stage, privates, multiprocessors, tiling_by_heads(stage, last.threads));
+    };
+    const StageCode second = emit(joined[1]);
+    if (!second.keeps_to_heads ||
+        !emit_stage(joined[2], privates, multiprocessors, {}).keeps_to_heads)
+      continue;
+    const StageCode first = emit(joined[0]);
+    int64_t bytes = std::max({first.shared_bytes, second.shared_bytes, last.shared_bytes});
+    for (const auto& [value, shape] : joined[1].by_head) {
+      bytes += round_up(value->type.bytes() / count, 128);
+    }
+    const double instructions =
+        (first.instructions + second.instructions) * static_cast<double>(last.threads * waves);
+    if (first.keeps_to_heads && bytes <= kMostSharedBytes && instructions <= kMostInstructions)
+      return joined;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void join_heads(Steps& steps, const PrivateValues& privates, int multiprocessors) {
+  for (Step& step : steps.steps) {
+    for (Steps& nested : step.regions) join_heads(nested, privates, multiprocessors);
+  }
+  const Users users(steps);
+  for (Step& first : steps.steps) {
+    const std::vector<Step*> readers = users.all_of(first);
+    if (!is_lone_reduction(first) || readers.empty() || readers.size() > 2) continue;
+    // The last stage may read the first one's results too.
+    Step* second = users.only_of(*readers.back()) == readers[0] ? readers.back() : readers[0];
+    Step* third = users.only_of(*second);
+    if (third == nullptr || !is_lone_reduction(*second) || !is_lone_reduction(*third) ||
+        (readers.size() == 2 && std::ranges::count(readers, third) == 0))
+      continue;
+    const auto stages = find_heads({first.stages[0], second->stages[0], third->stages[0]}, privates,
+                                   multiprocessors);
+    if (!stages) continue;
+    first.stages = {(*stages)[0]};
+    second->stages = {(*stages)[1]};
+    third->stages = {(*stages)[2]};
+    move_into(*third, *second);
+    move_into(*third, first);
+  }
+  erase_empty_steps(steps);
+}
+
+Tiling tiling_by_heads(const Stage& stage, int64_t threads) {
+  const int64_t rows = stage.shape.outer / stage.heads;
+  // Enough neighbours on a row to fill whole sectors, and more where threads would be idle.
+  const int64_t team = std::max(threads / next_power_of_two(rows),
+                                std::min(kMostTeam, next_power_of_two(stage.shape.reduced / 8)));
+  const int64_t tile_rows = threads / (rows > 1 ? std::min<int64_t>(team, kWarp) : threads);
+  return {.threads = threads,
+          .tile_rows = tile_rows,
+          .group_rows = rows,
+          .row_stride = rows > 1 ? stage.by_head.at(stage.outputs[0]).inner : 1,
+          .turns = ceil_div(rows, tile_rows)};
+}
+
+}  // namespace reprise

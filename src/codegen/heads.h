@@ -1,0 +1,15 @@
+#pragma once
+
+#include "codegen/fusion.h"
+
+namespace reprise {
+
+// Three small reductions become one kernel where they fall into independent heads, as in attention
+// with one query: sums of rows, a reduction of one row of those for each head, and a reduction
+// whose tiles each read one head's row. A block runs the first two for the head of its tile.
+void join_heads(Steps& steps, const PrivateValues& privates, int multiprocessors);
+
+// For the first or the second of those stages: a tile is a head.
+Tiling tiling_by_heads(const Stage& stage, int64_t threads);
+
+}  // namespace reprise
