@@ -10,16 +10,27 @@
 namespace reprise {
 namespace {
 
-constexpr int64_t kMostElementsPerThread = 128;
-constexpr int64_t kMostBlocksPerMultiprocessor = 2;
+// With more for one multiprocessor to load, three kernels that spread it out are faster.
+constexpr int64_t kMostBytesOfHead = 32 << 10;
 constexpr int64_t kMostSharedBytes = 48 << 10;
 constexpr int64_t kMostTeam = 8;
+constexpr int64_t kMostTurns = 16;
 // What a multiprocessor issues in the time that two more kernels would add, over all its threads.
 constexpr double kMostInstructions = 400'000;
+
+int64_t bytes_summed(const Stage& sums) {
+  int64_t bytes = 0;
+  for (const Value* input : sums.inputs) {
+    if (input->type.elements() >= sums.elements)
+      bytes += sums.elements * storage_bytes(input->type.dtype);
+  }
+  return std::max(bytes, sums.elements);
+}
 
 bool fit_together(const Stage& sums, const Stage& rows) {
   return sums.kind == Stage::Kind::kRowReduce && rows.kind == Stage::Kind::kRowReduce &&
          rows.shape.outer > 1 && sums.shape.outer == rows.elements &&
+         bytes_summed(sums) <= rows.shape.outer * kMostBytesOfHead &&
          std::ranges::all_of(sums.outputs, [&](const Value* output) {
            return output->type.elements() == rows.elements;
          });
@@ -41,17 +52,15 @@ std::vector<Stage> divided(std::vector<Stage> stages, const ReductionShape& head
 std::optional<std::vector<Stage>> find_heads(const std::vector<Stage>& stages,
                                              const PrivateValues& privates, int multiprocessors) {
   const auto [count, length, one] = stages[1].shape;
-  if (!fit_together(stages[0], stages[1]) || count > multiprocessors * kMostBlocksPerMultiprocessor)
-    return std::nullopt;
+  if (!fit_together(stages[0], stages[1]) || count > multiprocessors) return std::nullopt;
   const StageCode last = emit_stage(stages[2], privates, multiprocessors, {});
-  const int64_t waves = ceil_div(last.tiles, multiprocessors);
-  if (waves > kMostBlocksPerMultiprocessor || !std::has_single_bit(unsigned(last.threads)) ||
-      stages[0].elements > count * last.threads * kMostElementsPerThread)
+  if (last.tiles > multiprocessors || !std::has_single_bit(unsigned(last.threads)))
     return std::nullopt;
 
   for (int64_t inner = 1; inner <= count; ++inner) {
     if (count % inner != 0) continue;
     const std::vector<Stage> joined = divided(stages, {count / inner, length, inner});
+    if (tiling_by_heads(joined[0], last.threads).turns > kMostTurns) break;
     const auto emit = [&](const Stage& stage) {
       return emit_stage(stage, privates, multiprocessors, tiling_by_heads(stage, last.threads));
     };
@@ -64,8 +73,7 @@ std::optional<std::vector<Stage>> find_heads(const std::vector<Stage>& stages,
     for (const auto& [value, shape] : joined[1].by_head) {
       bytes += round_up(value->type.bytes() / count, 128);
     }
-    const double instructions =
-        (first.instructions + second.instructions) * static_cast<double>(last.threads * waves);
+    const double instructions = (first.instructions + second.instructions) * last.threads;
     if (first.keeps_to_heads && bytes <= kMostSharedBytes && instructions <= kMostInstructions)
       return joined;
   }
