@@ -12,11 +12,11 @@ namespace {
 
 // With more for one multiprocessor to load, three kernels that spread it out are faster.
 constexpr int64_t kMostBytesOfHead = 32 << 10;
-constexpr int64_t kMostSharedBytes = 48 << 10;
+constexpr int64_t kMostHeldBytes = 48 << 10;
 constexpr int64_t kMostTeam = 8;
 constexpr int64_t kMostTurns = 16;
 // What a multiprocessor issues in the time that two more kernels would add, over all its threads.
-constexpr double kMostInstructions = 400'000;
+constexpr double kMostRepeatedInstructions = 400'000;
 
 int64_t bytes_summed(const Stage& sums) {
   int64_t bytes = 0;
@@ -74,7 +74,8 @@ std::optional<std::vector<Stage>> find_heads(const std::vector<Stage>& stages,
       bytes += round_up(value->type.bytes() / count, 128);
     }
     const double instructions = (first.instructions + second.instructions) * last.threads;
-    if (first.keeps_to_heads && bytes <= kMostSharedBytes && instructions <= kMostInstructions)
+    if (first.keeps_to_heads && bytes <= kMostHeldBytes &&
+        instructions <= kMostRepeatedInstructions)
       return joined;
   }
   return std::nullopt;
