@@ -135,9 +135,13 @@ TEST(SweepsForNvrtc, BuildFromAmpereOn) {
   if (!nvrtc_available()) GTEST_SKIP() << "NVRTC is not installed";
   const Plan plan = swept_plan(parse_stablehlo(random_training_step(0).text, "attention.mlir"),
                                *open_host_device({}));
-  std::string source = plan.prelude;
+  std::string source;
   for (const Kernel& kernel : plan.kernels) source += kernel.source;
-  EXPECT_THAT(compile_to_cubin(source, 80), ::testing::HasSubstr("sweeps_"));
+  EXPECT_THAT(source, ::testing::HasSubstr("rp_coarse_exponential"));
+  for (const int capability : {80, 90, 120}) {
+    EXPECT_THAT(compile_to_cubin(plan.prelude + source, capability),
+                ::testing::HasSubstr("sweeps_"));
+  }
 }
 
 }  // namespace
