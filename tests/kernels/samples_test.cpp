@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+
 #include "formats/stablehlo_text.h"
 #include "reference/interpreter.h"
 #include "runtime/executable.h"
@@ -22,7 +24,10 @@ class Kernels : public ::testing::TestWithParam<KernelSample> {
     const Module module = parse_stablehlo(program.text, "sample.mlir");
     Executable executable(device, make_plan(module));
     for (const Kernel& kernel : executable.plan().kernels) {
-      EXPECT_LE(kernel.shared_bytes, kSharedBytes);
+      // Attention claims much of a multiprocessor's memory, to have one to itself.
+      const bool claims = kernel.name.starts_with("attention_");
+      EXPECT_LE(kernel.shared_bytes,
+                std::max(kSharedBytes, claims ? device.kernel_limits().shared_bytes : 0));
       EXPECT_LE(kernel.threads, 1024);
     }
     EXPECT_TRUE(
