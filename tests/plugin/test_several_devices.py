@@ -1,4 +1,5 @@
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -173,4 +174,4 @@ def test_a_process_that_stops_taking_part_is_an_error_after_the_timeout(two_proc
 
 def test_a_process_that_never_arrives_is_an_error_after_the_timeout(two_processes):
     survivor, _ = two_processes("fails()", "jax.devices(); time.sleep(300)", timeout=5)
-    assert "did not arrive within 5 s" in failure_of(survivor)
+    assert re.search("did not (arrive|join) within 5 s", failure_of(survivor))

@@ -176,10 +176,12 @@ class CudaPlan final : public LoadedPlan {
       PlanResources parts = parts_;
       parts.traced = true;
       const auto graph = build_with_fallback(parts, bindings);
-      for (const auto& [node, thunk] : graph->built().nodes) tracer.attribute(node, *thunk);
-      graph->launch(queue, host);
-      queue.wait();
-      return tracer.finish();
+      if (!graph->built().has_children) {
+        for (const auto& [node, thunk] : graph->built().nodes) tracer.attribute(node, *thunk);
+        graph->launch(queue, host);
+        queue.wait();
+        return tracer.finish();
+      }
     }
     // CUPTI slows each launch tenfold, so the GPU would run each thunk alone. It starts once all
     // are queued.

@@ -208,13 +208,8 @@ class GraphBuilder {
   Frontier add_child(CUgraph graph, const Frontier& before, CUgraph model) {
     CUgraphNodeParams parameters = blank_parameters(CU_GRAPH_NODE_TYPE_GRAPH);
     parameters.graph.graph = model;
-    const Node node = add_node(graph, before, parameters, false);
-    if (parts_.traced) {
-      CUgraph copy = nullptr;
-      REPRISE_CU(cuGraphChildGraphNodeGetGraph, node.handle, &copy);
-      for (CUgraphNode inner : nodes_of(copy)) built_.nodes.push_back({inner, current_});
-    }
-    return {node};
+    built_.has_children = true;
+    return {add_node(graph, before, parameters, false)};
   }
 
   // Another thread, or a user's function itself, may break a capture in the primary context.

@@ -18,6 +18,8 @@ struct BuiltGraph {
   Graph graph;
   // The nodes of kernels and copies and, if it is to be traced, of library calls.
   std::vector<Origin> nodes;
+  // CUPTI does not say which node of a child graph a kernel came from.
+  bool has_children = false;
   // If it has feeds.
   std::unique_ptr<Mailbox> mailbox;
 };
