@@ -131,7 +131,7 @@ Plan Job::plan_for(const api::Types& shape) {
 
 Plan Job::plan_of(const Module& module, const compiler::PassObserver& after_pass) {
   if (!request_.target.empty()) {
-    machine::ModelledTarget target(machine::gpu_model(request_.target));
+    ModelledTarget target(gpu_model(request_.target));
     return program_.compile(module, target, after_pass);
   }
   tune::Tuner tuner(device(), tuning(device().kind() == "cuda"));
@@ -140,7 +140,7 @@ Plan Job::plan_of(const Module& module, const compiler::PassObserver& after_pass
 
 std::string Job::target_name() {
   if (request_.target.empty()) return device().description();
-  return strf("{}, untuned", machine::gpu_model(request_.target).name);
+  return strf("{}, untuned", gpu_model(request_.target).name);
 }
 
 Executable Job::load(Plan plan) {

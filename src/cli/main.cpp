@@ -78,7 +78,7 @@ class CommandLine {
     CLI::Option* source =
         explain->add_flag("--source", request_.source, "Print the kernels' source too");
     std::vector<std::string> models;
-    for (const machine::GpuModel& model : machine::gpu_models()) models.emplace_back(model.key);
+    for (const GpuModel& model : gpu_models()) models.emplace_back(model.key);
     explain->add_option("--target", request_.target, "Plan for this GPU, which need not be here")
         ->type_name("GPU")
         ->check(CLI::IsMember(models))

@@ -50,12 +50,13 @@ void verify_after(const Pass& pass, const Lowering& lowering) {
 std::optional<Plan> plan_of(const Lowering& lowered, const LibraryChoices& choices,
                             PassClock& clock) {
   Target& target = lowered.target;
-  fusion::FusedProgram program = fusion::fuse(lowered.body);
+  const CostModel costs = target.costs();
+  fusion::FusedProgram program =
+      fusion::fuse(lowered.body, fusion::FusionOptions::for_kernels(costs));
   clock.finished("fuse");
-  fusion::join_attention(program.entry, program.privates, target.multiprocessors(),
-                         target.kernel_limits());
-  fusion::join_heads(program.entry, program.privates, target.multiprocessors());
-  fusion::repeat_small_stages(program.entry, program.privates, target.multiprocessors());
+  fusion::join_attention(program.entry, program.privates, target.machine());
+  fusion::join_heads(program.entry, program.privates, costs);
+  fusion::repeat_small_stages(program.entry, program.privates, costs);
   clock.finished("join_stages");
   fusion::schedule(program.entry);
   fusion::postpone_updates(program.entry, program.privates, target.multiprocessors());

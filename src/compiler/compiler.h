@@ -6,8 +6,8 @@
 
 #include "base/debug_options.h"
 #include "ir/module.h"
+#include "machine/target.h"
 #include "plan/plan.h"
-#include "plan/target.h"
 
 namespace reprise::compiler {
 

@@ -46,7 +46,7 @@ void ContractionChoices::spare_widening(const Contraction& c) {
 
 bool ContractionChoices::insist_on(const Contraction& c) {
   if (mode_ == Contractions::kLibrary || !are_generated() ||
-      stages::rank_tiles(c, {target_.multiprocessors(), target_.kernel_limits()}).empty()) {
+      stages::rank_tiles(c, {target_.machine()}).empty()) {
     return false;
   }
   if (unrivalled_.insert(key_of(c)).second) generated_[key_of(c)] = true;
@@ -68,7 +68,7 @@ bool ContractionChoices::pays(const Contraction& c) const {
     return false;
   // Tensor cores would be mostly idle, and not worth the bits that TF32 drops.
   if (!is_forced && c.dtype == DType::kF32 && c.n < stages::kFragmentColumns) return false;
-  const auto ranked = stages::rank_tiles(c, {target_.multiprocessors(), target_.kernel_limits()});
+  const auto ranked = stages::rank_tiles(c, {target_.machine()});
   const double most = c.batch > 1 ? kMostMicrosecondsOfBatches : kMostMicroseconds;
   return !ranked.empty() && (is_forced || ranked[0].microseconds <= most);
 }

@@ -28,7 +28,7 @@ class ContractionChoices {
   // Whether any can be.
   bool are_generated() const {
     return mode_ == Contractions::kGenerated ||
-           (mode_ != Contractions::kLibrary && target_.kernel_limits().tensor_cores);
+           (mode_ != Contractions::kLibrary && target_.machine().tensor_cores);
   }
 
   // From what size on attention becomes flash attention, if at all.

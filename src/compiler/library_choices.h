@@ -3,7 +3,7 @@
 #include <map>
 
 #include "ir/module.h"
-#include "plan/target.h"
+#include "machine/target.h"
 
 namespace reprise::compiler {
 

@@ -8,7 +8,6 @@ namespace {
 // What the driver keeps of each block's shared memory, and a little more.
 constexpr int kReservedBytes = 2 << 10;
 constexpr int kHeavyThreads = 256;
-constexpr int kLeastLayers = 4;
 
 bool calls_libraries(const Sequence& sequence) {
   return std::ranges::any_of(sequence, [](const Thunk& thunk) {
@@ -31,16 +30,17 @@ KernelRole role_of(const std::vector<stages::Stage>& stages) {
 OccupancyLimit::OccupancyLimit(const Plan& plan, const std::vector<KernelRole>& roles,
                                const Target& target)
     : roles_(roles), target_(target), counts_columns_(!calls_libraries(plan.thunks)) {
-  if (measure(plan, plan.thunks).longest_chain < kLeastLayers) counts_columns_ = false;
+  // Blocks pile up only behind another such kernel.
+  if (measure(plan, plan.thunks).longest_chain < 2) counts_columns_ = false;
   const Load load = measure(plan, plan.thunks);
   is_chain_ = 2 * load.kernels < 3 * load.longest_chain;
 }
 
 void OccupancyLimit::apply(Kernel& kernel, KernelRole role) const {
-  const KernelLimits limits = target_.kernel_limits();
-  if (limits.tensor_cores && is_chain_ && is_heavy(kernel, role) &&
+  const Machine machine = target_.machine();
+  if (machine.tensor_cores && is_chain_ && is_heavy(kernel, role) &&
       kernel.blocks <= target_.multiprocessors()) {
-    kernel.shared_bytes = std::max(kernel.shared_bytes, limits.shared_bytes / 2 + kReservedBytes);
+    kernel.shared_bytes = std::max(kernel.shared_bytes, machine.shared_bytes / 2 + kReservedBytes);
   }
 }
 

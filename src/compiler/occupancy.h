@@ -1,7 +1,7 @@
 #pragma once
 
+#include "machine/target.h"
 #include "plan/plan.h"
-#include "plan/target.h"
 #include "stages/stage.h"
 
 namespace reprise::compiler {

@@ -66,9 +66,8 @@ void fuse_large_attention(Lowering& it) {
 
 void form_loop_kernels(Lowering& it) {
   const auto lower = [&](Region& body, Target& target) {
-    ContractionChoices contractions(target, target.kernel_limits().tensor_cores
-                                                ? Contractions::kGenerated
-                                                : Contractions::kLibrary);
+    ContractionChoices contractions(
+        target, target.machine().tensor_cores ? Contractions::kGenerated : Contractions::kLibrary);
     Lowering inner{it.module, target, it.options, contractions, std::move(body)};
     for (const Pass& pass : pipeline()) {
       if (pass.lowers_to_stages) pass.run(inner);
@@ -110,9 +109,9 @@ constexpr std::array kPipeline{
     REPRISE_PASS(simplify),  // Folds the conversions of initial values, which the next two read.
     REPRISE_PASS(lower_scans),
     REPRISE_PASS(update_instead_of_scattering),
-    REPRISE_PASS(defer_sums),
+    REPRISE_PASS(defer_sums, it.target.costs()),
     REPRISE_PASS(eliminate_dead_code),
-    REPRISE_PASS(batch_sliced_products),
+    REPRISE_PASS(batch_sliced_products, it.target.costs()),
     REPRISE_PASS(lower_bitcasts),
 
     REPRISE_PASS(lower_convolutions, it.target),
@@ -128,8 +127,8 @@ constexpr std::array kPipeline{
     REPRISE_PASS_IF(it.options.deterministic, order_scatters),
     Pass{"make_loop_kernels", form_loop_kernels},
 
-    REPRISE_PASS(bypass_updates),
-    REPRISE_PASS(spread_row_updates),
+    REPRISE_PASS(bypass_updates, it.target.costs()),
+    REPRISE_PASS(spread_row_updates, it.target.costs()),
     REPRISE_PASS(mask_by_rectified),
     REPRISE_PASS(lower_unit_reductions),
     REPRISE_PASS(eliminate_dead_code),

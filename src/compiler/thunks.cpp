@@ -244,7 +244,7 @@ class PlanEmitter {
       }
     }
     const int multiprocessors = target_.multiprocessors();
-    const KernelLimits limits = target_.kernel_limits();
+    const Machine machine = target_.machine();
     parallel_for(std::ssize(wanted), [&](int64_t i) {
       const std::vector<stages::Stage>& stages = actions[wanted[i]].step->stages;
       Draft& draft = drafts[wanted[i]];
@@ -252,7 +252,7 @@ class PlanEmitter {
         draft.kernel = stages::generate_kernel(stages, privates_, multiprocessors, {}, draft.fixed);
         return;
       }
-      draft.tilings = stages::rank_tilings(stages, privates_, multiprocessors, limits);
+      draft.tilings = stages::rank_tilings(stages, privates_, machine);
       draft.kernel = stages::generate_kernel(stages, privates_, multiprocessors,
                                              draft.tilings.at(0), draft.fixed);
     });

@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "base/error.h"
+#include "machine/target.h"
 #include "plan/plan.h"
-#include "plan/target.h"
 
 namespace reprise::inline device {
 

@@ -56,10 +56,9 @@ bool share_rows(const stages::Stage& scores, const stages::Stage& rows, const st
 
 }  // namespace
 
-void join_attention(Steps& steps, const stages::PrivateValues& privates, int multiprocessors,
-                    const KernelLimits& limits) {
+void join_attention(Steps& steps, const stages::PrivateValues& privates, const Machine& machine) {
   for (Step& step : steps.steps) {
-    for (Steps& nested : step.regions) join_attention(nested, privates, multiprocessors, limits);
+    for (Steps& nested : step.regions) join_attention(nested, privates, machine);
   }
   const Users users(steps);
   for (Step& first : steps.steps) {
@@ -71,7 +70,7 @@ void join_attention(Steps& steps, const stages::PrivateValues& privates, int mul
     const std::vector<stages::Stage> stages = {first.stages[0], second->stages[0],
                                                third->stages[0]};
     if (!share_rows(stages[0], stages[1], stages[2]) ||
-        stages::rank_tilings(stages, privates, multiprocessors, limits).empty()) {
+        stages::rank_tilings(stages, privates, machine).empty()) {
       continue;
     }
     move_into(*third, *second);

@@ -22,8 +22,6 @@ constexpr size_t kMostStagePointers = 160;
 constexpr size_t kMostStageReductions = 6;
 // How many of a value's latest readers are tried as siblings.
 constexpr size_t kSiblingsTried = 4;
-// A stage up to this size takes no longer than its launch.
-constexpr int64_t kSmallStage = 1 << 17;
 constexpr int64_t kTinyStage = 32;
 
 bool reduces(stages::Stage::Kind kind) {
@@ -61,7 +59,8 @@ Step::Origin origin_of(const Step& choice, size_t result) {
 // stage, whether one uses the other or both read the same input.
 class RegionFuser {
  public:
-  RegionFuser(const Region& region, const ValueSet& stored) : region_(region), stored_(stored) {}
+  RegionFuser(const Region& region, const ValueSet& stored, int64_t small_stage)
+      : region_(region), stored_(stored), small_stage_(small_stage) {}
 
   Steps fuse() {
     for (const auto& op : region_.ops) {
@@ -120,7 +119,8 @@ class RegionFuser {
       add_once(step.reads, seen, storage_of(op.operands[i]));
     }
     for (const Region& region : op.regions) {
-      const Steps& inner = step.regions.emplace_back(RegionFuser(region, stored_).fuse());
+      const Steps& inner =
+          step.regions.emplace_back(RegionFuser(region, stored_, small_stage_).fuse());
       for (const auto& argument : region.arguments) seen.insert(argument.get());
       for (const Step& nested : inner.steps)
         seen.insert(nested.writes.begin(), nested.writes.end());
@@ -182,7 +182,7 @@ class RegionFuser {
     // Counters, flags and fills; and small reductions of one shape.
     const bool is_tiny = fused.kind == stages::Stage::Kind::kMap &&
                          groups_[graph_.find(node)].elements <= kTinyStage;
-    if (is_tiny || (reduces(fused.kind) && fused.elements <= kSmallStage)) {
+    if (is_tiny || (reduces(fused.kind) && fused.elements <= small_stage_)) {
       const auto [peer, is_first] = peers_.try_emplace(
           {graph_.level(node), fused.elements, is_tiny ? 0 : fused.shape.outer}, node);
       if (!is_first && graph_.level(peer->second) == graph_.level(node))
@@ -253,7 +253,7 @@ class RegionFuser {
     // A reduction reads no tiles, and every thread of a row repeats the work on its results.
     const bool repeats_much =
         group.kind == stages::Stage::Kind::kRowReduce && cost_per_result > 4 * cost + 64;
-    return !reduces(group.kind) || group.elements <= kSmallStage || !(transposes || repeats_much);
+    return !reduces(group.kind) || group.elements <= small_stage_ || !(transposes || repeats_much);
   }
 
   stages::Stage make_stage(const Group& group) {
@@ -302,6 +302,7 @@ class RegionFuser {
 
   const Region& region_;
   const ValueSet& stored_;
+  int64_t small_stage_;
   std::vector<Node> nodes_;
   // By the node that stands for the group.
   std::vector<Group> groups_;
@@ -325,7 +326,7 @@ void pack_updates(Steps& steps) {
 
 FusedProgram fuse(const Region& body, const FusionOptions& options) {
   StoredValues stored = choose_stored_values(body, options);
-  Steps entry = RegionFuser(body, stored.values).fuse();
+  Steps entry = RegionFuser(body, stored.values, options.small_stage).fuse();
   if (!options.on_chip) {
     pack_independent_maps(entry.steps);
     pack_updates(entry);

@@ -38,6 +38,6 @@ struct FusedProgram {
 };
 
 // For a body that has been through all passes.
-FusedProgram fuse(const Region& body, const FusionOptions& options = {});
+FusedProgram fuse(const Region& body, const FusionOptions& options);
 
 }  // namespace reprise::fusion

@@ -10,12 +10,8 @@
 namespace reprise::fusion {
 namespace {
 
-// With more for one multiprocessor to load, three kernels that spread it out are faster.
-constexpr int64_t kMostBytesOfHead = 32 << 10;
 constexpr int64_t kMostHeldBytes = 48 << 10;
 constexpr int64_t kMostTurns = 16;
-// What a multiprocessor issues in the time that two more kernels would add, over all its threads.
-constexpr double kMostRepeatedInstructions = 400'000;
 
 int64_t bytes_summed(const stages::Stage& sums) {
   int64_t bytes = 0;
@@ -26,11 +22,16 @@ int64_t bytes_summed(const stages::Stage& sums) {
   return std::max(bytes, sums.elements);
 }
 
-bool fit_together(const stages::Stage& sums, const stages::Stage& rows) {
+// One multiprocessor loads a head's keys and then its values, which three kernels would spread out.
+bool is_quick_to_load(const stages::Stage& sums, int64_t heads, const CostModel& costs) {
+  const double bytes = 2 * static_cast<double>(bytes_summed(sums)) / static_cast<double>(heads);
+  return costs.through_cache(bytes) <= 2 * costs.prices().dependent_kernel;
+}
+
+bool fit_together(const stages::Stage& sums, const stages::Stage& rows, const CostModel& costs) {
   return sums.kind == stages::Stage::Kind::kRowReduce &&
          rows.kind == stages::Stage::Kind::kRowReduce && rows.shape.outer > 1 &&
-         sums.shape.outer == rows.elements &&
-         bytes_summed(sums) <= rows.shape.outer * kMostBytesOfHead &&
+         sums.shape.outer == rows.elements && is_quick_to_load(sums, rows.shape.outer, costs) &&
          std::ranges::all_of(sums.outputs, [&](const Value* output) {
            return output->type.elements() == rows.elements;
          });
@@ -51,9 +52,10 @@ std::vector<stages::Stage> divided(std::vector<stages::Stage> stages, const Redu
 
 std::optional<std::vector<stages::Stage>> find_heads(const std::vector<stages::Stage>& stages,
                                                      const stages::PrivateValues& privates,
-                                                     int multiprocessors) {
+                                                     const CostModel& costs) {
   const auto [count, length, one] = stages[1].shape;
-  if (!fit_together(stages[0], stages[1]) || count > multiprocessors) return std::nullopt;
+  const int multiprocessors = costs.multiprocessors();
+  if (!fit_together(stages[0], stages[1], costs) || count > multiprocessors) return std::nullopt;
   const kernel::StageCode last = stages::emit_stage(stages[2], privates, {multiprocessors});
   if (last.tiles > multiprocessors || !std::has_single_bit(unsigned(last.threads)))
     return std::nullopt;
@@ -77,7 +79,7 @@ std::optional<std::vector<stages::Stage>> find_heads(const std::vector<stages::S
     }
     const double instructions = (first.instructions + second.instructions) * last.threads;
     if (first.keeps_to_heads && bytes <= kMostHeldBytes &&
-        instructions <= kMostRepeatedInstructions)
+        costs.issue(instructions) <= 2 * costs.prices().kernel)
       return joined;
   }
   return std::nullopt;
@@ -85,9 +87,9 @@ std::optional<std::vector<stages::Stage>> find_heads(const std::vector<stages::S
 
 }  // namespace
 
-void join_heads(Steps& steps, const stages::PrivateValues& privates, int multiprocessors) {
+void join_heads(Steps& steps, const stages::PrivateValues& privates, const CostModel& costs) {
   for (Step& step : steps.steps) {
-    for (Steps& nested : step.regions) join_heads(nested, privates, multiprocessors);
+    for (Steps& nested : step.regions) join_heads(nested, privates, costs);
   }
   const Users users(steps);
   for (Step& first : steps.steps) {
@@ -99,8 +101,8 @@ void join_heads(Steps& steps, const stages::PrivateValues& privates, int multipr
     if (third == nullptr || !is_lone_reduction(*second) || !is_lone_reduction(*third) ||
         (readers.size() == 2 && std::ranges::count(readers, third) == 0))
       continue;
-    const auto stages = find_heads({first.stages[0], second->stages[0], third->stages[0]}, privates,
-                                   multiprocessors);
+    const auto stages =
+        find_heads({first.stages[0], second->stages[0], third->stages[0]}, privates, costs);
     if (!stages) continue;
     first.stages = {(*stages)[0]};
     second->stages = {(*stages)[1]};

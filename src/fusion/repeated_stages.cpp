@@ -12,18 +12,17 @@ namespace {
 constexpr int64_t kMostElements = 4096;
 constexpr int64_t kMostBlocksPerMultiprocessor = 3;
 constexpr int64_t kMostSharedBytes = 48 << 10;
-// What a multiprocessor issues in the time that a kernel would add, over all its threads.
-constexpr double kMostInstructions = 400'000;
 constexpr double kMostInstructionsPerThread = 800;
 
 bool pays(const stages::Stage& small, const stages::Stage& user,
-          const stages::PrivateValues& privates, int multiprocessors) {
+          const stages::PrivateValues& privates, const CostModel& costs) {
   if (small.kind != stages::Stage::Kind::kRowReduce || small.elements > kMostElements) return false;
   // Scattered loads are quick only when they are spread over many multiprocessors.
   for (const Value* input : small.inputs) {
     if (input->type.elements() >= small.elements && !small.lockstep_inputs.contains(input))
       return false;
   }
+  const int multiprocessors = costs.multiprocessors();
   const kernel::StageCode second = stages::emit_stage(user, privates, {multiprocessors});
   const int64_t waves = ceil_div(second.tiles, multiprocessors);
   if (waves > kMostBlocksPerMultiprocessor || !std::has_single_bit(unsigned(second.threads)))
@@ -35,20 +34,22 @@ bool pays(const stages::Stage& small, const stages::Stage& user,
   for (const Value* output : small.outputs) bytes += round_up(output->type.bytes(), 16);
   return first.tiles == 1 && bytes <= kMostSharedBytes &&
          first.instructions <= kMostInstructionsPerThread &&
-         first.instructions * static_cast<double>(first.threads * waves) <= kMostInstructions;
+         costs.issue(first.instructions * static_cast<double>(first.threads * waves)) <=
+             costs.kernel_boundary();
 }
 
 }  // namespace
 
-void repeat_small_stages(Steps& steps, const stages::PrivateValues& privates, int multiprocessors) {
+void repeat_small_stages(Steps& steps, const stages::PrivateValues& privates,
+                         const CostModel& costs) {
   for (Step& step : steps.steps) {
-    for (Steps& nested : step.regions) repeat_small_stages(nested, privates, multiprocessors);
+    for (Steps& nested : step.regions) repeat_small_stages(nested, privates, costs);
   }
   const Users users(steps);
   for (Step& step : steps.steps) {
     Step* user = is_lone_reduction(step) ? users.only_of(step) : nullptr;
     if (user != nullptr && is_lone_reduction(*user) &&
-        pays(step.stages[0], user->stages[0], privates, multiprocessors)) {
+        pays(step.stages[0], user->stages[0], privates, costs)) {
       move_into(*user, step);
     }
   }

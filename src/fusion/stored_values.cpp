@@ -335,6 +335,12 @@ class Chooser {
 
 }  // namespace
 
+// Small stages run far below the card's rate: an eighth of it is typical.
+FusionOptions FusionOptions::for_kernels(const CostModel& costs) {
+  return {.free_instructions = costs.prices().kernel / costs.spread(8, 0),
+          .small_stage = costs.elements_of_a_launch()};
+}
+
 StoredValues choose_stored_values(const Region& body, const FusionOptions& options) {
   return Chooser(body, options).take();
 }

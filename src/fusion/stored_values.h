@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "machine/cost_model.h"
 #include "stages/op_facts.h"
 
 namespace reprise::fusion {
@@ -20,7 +21,12 @@ struct FusionOptions {
   // In a loop kernel, storing a value costs little more than a barrier.
   bool on_chip = false;
   // Repeated instructions that take less time than one more stage would.
-  double free_instructions = 4e6;
+  double free_instructions = 0;
+  // A stage of up to so many elements takes no longer than starting it does.
+  int64_t small_stage = 0;
+
+  // For stages that are kernels of their own.
+  static FusionOptions for_kernels(const CostModel& costs);
 };
 
 StoredValues choose_stored_values(const Region& body, const FusionOptions& options);

@@ -6,18 +6,15 @@
 #include "base/error.h"
 #include "base/text.h"
 
-namespace reprise::machine {
+namespace reprise::inline machine {
 namespace {
 
-// Larger clusters need an attribute of their own, and not every card has room for them.
-constexpr int kPortableClusterBlocks = 8;
-
 constexpr std::array<GpuModel, 5> kModels{{
-    {"a100", "NVIDIA A100", 80, 108, 163 << 10},
-    {"rtx4090", "NVIDIA GeForce RTX 4090", 89, 128, 99 << 10},
-    {"h100", "NVIDIA H100 SXM", 90, 132, 227 << 10},
-    {"h200", "NVIDIA H200", 90, 132, 227 << 10},
-    {"b200", "NVIDIA B200", 100, 148, 227 << 10},
+    {"a100", "NVIDIA A100", 80, 108, 163, 1410, 2039, 40},
+    {"rtx4090", "NVIDIA GeForce RTX 4090", 89, 128, 99, 2520, 1008, 72},
+    {"h100", "NVIDIA H100 SXM", 90, 132, 227, 1980, 3352, 50},
+    {"h200", "NVIDIA H200", 90, 132, 227, 1980, 4814, 60},
+    {"b200", "NVIDIA B200", 100, 148, 227, 1965, 7672, 126},
 }};
 
 }  // namespace
@@ -33,13 +30,13 @@ const GpuModel& gpu_model(std::string_view key) {
   throw InputError(strf("there is no target '{}': expected one of {}", key, join(keys, ", ")));
 }
 
-KernelLimits kernel_limits_of(int compute_capability, int shared_bytes) {
-  return {.shared_bytes = shared_bytes,
-          .cluster_blocks = compute_capability >= 90 ? kPortableClusterBlocks : 1,
-          .cooperative = true,
-          .quick_barriers = true,
-          .tensor_cores = compute_capability >= 80,
-          .warp_groups = compute_capability == 90};
+Machine GpuModel::machine() const {
+  return with_architecture({.multiprocessors = multiprocessors,
+                            .shared_bytes = shared_kib << 10,
+                            .cycles_per_us = static_cast<double>(megahertz),
+                            .memory_bytes_per_us = 1e3 * gigabytes_per_second,
+                            .cache_bytes = int64_t{cache_mib} << 20},
+                           compute_capability);
 }
 
-}  // namespace reprise::machine
+}  // namespace reprise::inline machine

@@ -3,9 +3,9 @@
 #include <span>
 #include <string_view>
 
-#include "plan/target.h"
+#include "machine/machine.h"
 
-namespace reprise::machine {
+namespace reprise::inline machine {
 
 // What the compiler must know of a model of GPU, from NVIDIA's specifications.
 struct GpuModel {
@@ -16,14 +16,17 @@ struct GpuModel {
   int compute_capability = 0;
   int multiprocessors = 0;
   // The most that one block may ask for.
-  int shared_bytes = 0;
+  int shared_kib = 0;
+  int megahertz = 0;
+  int gigabytes_per_second = 0;
+  int cache_mib = 0;
+
+  // A whole card, which drives no display.
+  Machine machine() const;
 };
 
 std::span<const GpuModel> gpu_models();
 // Throws an InputError that lists the keys.
 const GpuModel& gpu_model(std::string_view key);
 
-// Those of a whole card, which drives no display.
-KernelLimits kernel_limits_of(int compute_capability, int shared_bytes);
-
-}  // namespace reprise::machine
+}  // namespace reprise::inline machine

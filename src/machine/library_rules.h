@@ -6,7 +6,7 @@
 #include "plan/library_problem.h"
 
 // What is known of the libraries without loading them.
-namespace reprise::machine {
+namespace reprise::inline machine {
 
 // The libraries of all devices take the same types.
 inline bool has_library_types(const MatmulProblem& problem) {
@@ -46,4 +46,4 @@ inline bool is_worth_a_gpu_call(const Routine& routine) {
   return steps > 256 || (steps > 64 && routine.batch <= 4);
 }
 
-}  // namespace reprise::machine
+}  // namespace reprise::inline machine

@@ -2,7 +2,7 @@
 
 #include "machine/library_rules.h"
 
-namespace reprise::machine {
+namespace reprise::inline machine {
 
 bool ModelledTarget::accepts(const LibraryProblem& problem) {
   const auto* convolution = std::get_if<ConvolutionProblem>(&problem);
@@ -18,4 +18,4 @@ std::optional<int64_t> ModelledTarget::scratch_for(const Routine& routine) {
   return is_worth_a_gpu_call(routine) ? std::optional<int64_t>(0) : std::nullopt;
 }
 
-}  // namespace reprise::machine
+}  // namespace reprise::inline machine

@@ -1,8 +1,9 @@
 #pragma once
 
 #include "machine/gpu_models.h"
+#include "machine/target.h"
 
-namespace reprise::machine {
+namespace reprise::inline machine {
 
 // Stands for a GPU that is not here, so nothing is timed: each kernel is the heuristic's choice.
 // The libraries are taken to do all that they are known not to refuse, and to need no scratch.
@@ -10,10 +11,7 @@ class ModelledTarget : public Target {
  public:
   explicit ModelledTarget(const GpuModel& model) : model_(model) {}
 
-  int multiprocessors() const override { return model_.multiprocessors; }
-  KernelLimits kernel_limits() const override {
-    return kernel_limits_of(model_.compute_capability, model_.shared_bytes);
-  }
+  Machine machine() const override { return model_.machine(); }
   bool accepts(const LibraryProblem& problem) override;
   std::vector<std::optional<LibraryChoice>> choose_algorithms(
       const std::vector<LibraryProblem>& problems) override;
@@ -23,4 +21,4 @@ class ModelledTarget : public Target {
   GpuModel model_;
 };
 
-}  // namespace reprise::machine
+}  // namespace reprise::inline machine

@@ -1,1 +1,1 @@
-reprise_layer(passes reprise_index reprise_plan reprise_reference)
+reprise_layer(passes reprise_index reprise_machine reprise_reference)

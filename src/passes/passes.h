@@ -1,8 +1,8 @@
 #pragma once
 
 #include "ir/module.h"
+#include "machine/target.h"
 #include "passes/lower/generate_contractions.h"
-#include "plan/target.h"
 
 // Each pass takes a function body without calls and keeps its meaning. Most leave dead ops behind.
 // compiler.cpp fixes their order.
@@ -67,7 +67,7 @@ void use_flash_attention(Region& body, int64_t least_rows);
 
 // A scatter of one element into each row of a large fill, as in the gradient of a cross-entropy,
 // becomes a comparison with an iota, which fuses.
-void spread_row_updates(Region& body);
+void spread_row_updates(Region& body, const CostModel& costs);
 
 // In the gradient of relu(x + y), the mask is taken from the relu's result, which is kept anyway.
 void mask_by_rectified(Region& body);
@@ -77,7 +77,7 @@ void order_scatters(Region& body);
 
 // The product of a vector with a tensor that has just got a new row, such as a decoder's cache,
 // reads the old tensor and the row instead. So it need not wait for the update.
-void bypass_updates(Region& body);
+void bypass_updates(Region& body, const CostModel& costs);
 
 // A dot becomes a matmul for the library, or a multiplication and a reduction.
 void lower_dots(Region& body, Target& target);

@@ -15,13 +15,9 @@ constexpr int64_t kRunsForReview = 64;
 // After this many runs on the same addresses, graphs are tried again.
 constexpr int64_t kRepeatsForGraphs = 32;
 
-// Microseconds, on an H200.
-constexpr double kPatchNode = 0.4;
-constexpr double kBuildNode = 3.3;
-constexpr double kNodeInGraph = 0.66;
-constexpr double kLaunchOnStream = 3.7;
-// A guess on the low side, so that it holds for smaller cards too.
-constexpr double kCopiedBytes = 1e6;
+double copy_us(int64_t bytes, const CostModel& costs) {
+  return costs.through_memory(2 * static_cast<double>(bytes));
+}
 
 // A graph that waits for the host hangs if the host waits for the whole GPU, as CUDA may in any
 // call that frees or loads. So feeds are in a graph only on request.
@@ -42,12 +38,13 @@ bool holds_captured_call(const Plan& plan) {
 
 }  // namespace
 
-bool is_cheap_to_copy(int64_t bytes) {
-  return static_cast<double>(bytes) / kCopiedBytes <= kLaunchOnStream;
+bool is_cheap_to_copy(int64_t bytes, const CostModel& costs) {
+  return copy_us(bytes, costs) <= costs.prices().launch_on_stream;
 }
 
-GraphCache::GraphCache(LoadedPlan& loaded, const Plan& plan, Mode mode, SharedCounters& counters)
-    : loaded_(loaded), uses_(plan), counters_(counters) {
+GraphCache::GraphCache(LoadedPlan& loaded, const Plan& plan, Mode mode, const CostModel& costs,
+                       SharedCounters& counters)
+    : loaded_(loaded), uses_(plan), costs_(costs), counters_(counters) {
   for (size_t i = 0; i < plan.arguments.size(); ++i) {
     buffers_.push_back({uses_.arguments[i], plan.arguments[i].bytes()});
   }
@@ -142,8 +139,9 @@ void GraphCache::review() {
     const auto rate = [&](const Buffer& buffer) {
       return static_cast<double>(buffer.moves) / static_cast<double>(runs_);
     };
-    const auto copy_cost = [](const Buffer& buffer) {
-      return kLaunchOnStream + static_cast<double>(buffer.bytes) / kCopiedBytes;
+    const Prices& prices = costs_.prices();
+    const auto copy_cost = [&](const Buffer& buffer) {
+      return prices.launch_on_stream + copy_us(buffer.bytes, costs_);
     };
     const auto thunks = static_cast<double>(uses_.thunks);
     double slots = 0;
@@ -151,20 +149,22 @@ void GraphCache::review() {
     double building = 0;
     double slots_for_pinned = 0;
     for (Buffer& buffer : buffers_) {
-      const double patch_cost = rate(buffer) * kPatchNode * static_cast<double>(buffer.patchable);
+      const double patch_cost =
+          rate(buffer) * prices.patch_node * static_cast<double>(buffer.patchable);
       if (!buffer.pinned && copy_cost(buffer) < patch_cost) buffer.slotted = true;
       if (buffer.slotted) {
         slots += copy_cost(buffer);
       } else if (!buffer.pinned) {
         patching += patch_cost;
       } else if (buffer.moves > 0) {
-        building = std::max(building, rate(buffer) * kBuildNode * thunks);
+        building = std::max(building, rate(buffer) * prices.build_node * thunks);
         slots_for_pinned += copy_cost(buffer);
       }
     }
-    const double with_graphs =
-        slots + std::min(patching, kPatchNode * thunks) + std::min(building, slots_for_pinned);
-    if (may_fall_back_ && with_graphs > (kLaunchOnStream - kNodeInGraph) * thunks) {
+    const double with_graphs = slots + std::min(patching, prices.patch_node * thunks) +
+                               std::min(building, slots_for_pinned);
+    if (may_fall_back_ &&
+        with_graphs > (prices.launch_on_stream - prices.dependent_kernel) * thunks) {
       on_streams_ = true;
       repeats_ = 0;
       ++counters_.fallbacks;

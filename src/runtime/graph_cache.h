@@ -13,14 +13,15 @@
 namespace reprise::inline runtime {
 
 // Whether copying so many bytes to a slot takes no longer than starting the copy does.
-bool is_cheap_to_copy(int64_t bytes);
+bool is_cheap_to_copy(int64_t bytes, const CostModel& costs);
 
 // Decides how each run of one instance is launched. Graphs hold addresses, so it keeps a few of
 // them, and patches one when none fits. If that keeps happening it asks for the buffers that move
 // to be copied to slots, or gives graphs up, whichever costs least.
 class GraphCache {
  public:
-  GraphCache(LoadedPlan& loaded, const Plan& plan, Mode mode, SharedCounters& counters);
+  GraphCache(LoadedPlan& loaded, const Plan& plan, Mode mode, const CostModel& costs,
+             SharedCounters& counters);
 
   // Buffers are numbered as in a Placement.
   bool is_used(size_t buffer) const { return buffers_[buffer].is_used(); }
@@ -51,6 +52,7 @@ class GraphCache {
 
   LoadedPlan& loaded_;
   const BufferUses uses_;
+  CostModel costs_;
   SharedCounters& counters_;
   std::vector<Buffer> buffers_;
   bool may_fall_back_ = false;

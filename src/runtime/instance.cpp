@@ -99,7 +99,7 @@ Instance::Instance(std::shared_ptr<const Variant> variant, Stream& stream)
       bytes_(variant_->plan->arena_bytes),
       slots_(variant_->plan->arguments.size() + variant_->plan->results.size()),
       graphs_(*variant_->loaded, *variant_->plan, variant_->program->mode,
-              variant_->program->counters),
+              variant_->program->device->costs(), variant_->program->counters),
       host_(variant_->program->host) {
   const Plan& plan = *variant_->plan;
   bindings_.arguments.resize(plan.arguments.size());

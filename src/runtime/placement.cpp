@@ -34,7 +34,8 @@ void Placement::set(const Device& device, const Plan& plan, const Buffers& given
     add(device, plan.arguments[i], given.arguments[i], given.extent);
   for (size_t i = 0; i < plan.results.size(); ++i)
     add(device, plan.results[i], given.results[i], given.extent);
-  if (given.donated.empty()) prefer_slots(given.variable);
+  if (given.donated.empty() && !given.variable.empty())
+    prefer_slots(given.variable, device.costs());
   if (given.are_trusted && given.donated.empty()) return;
   mark_donated(given.donated);
   check_overlaps();
@@ -70,10 +71,10 @@ void Placement::add(const Device& device, const TensorType& type, std::byte* add
   buffers_.push_back(buffer);
 }
 
-void Placement::prefer_slots(std::span<const int32_t> variable) {
+void Placement::prefer_slots(std::span<const int32_t> variable, const CostModel& costs) {
   for (const int32_t i : variable) {
     Buffer& buffer = buffers_[i];
-    buffer.needs_slot |= buffer.bytes > 0 && is_cheap_to_copy(buffer.bytes);
+    buffer.needs_slot |= buffer.bytes > 0 && is_cheap_to_copy(buffer.bytes, costs);
   }
 }
 

@@ -60,7 +60,7 @@ class Placement {
  private:
   std::string name_of(size_t buffer) const;
   void add(const Device& device, const TensorType& type, std::byte* address, const Extent& extent);
-  void prefer_slots(std::span<const int32_t> variable);
+  void prefer_slots(std::span<const int32_t> variable, const CostModel& costs);
   void mark_donated(std::span<const int32_t> donated);
   void check_overlaps();
   void check_pair(size_t first, size_t second);

@@ -1,1 +1,1 @@
-reprise_layer(stages reprise_kernel)
+reprise_layer(stages reprise_kernel reprise_machine)

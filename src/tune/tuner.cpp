@@ -15,20 +15,15 @@
 namespace reprise::tune {
 namespace {
 
-// No library is asked to beat less.
-constexpr double kQuickestCallUs = 4;
-// Of a map that reads and writes each element once.
-constexpr double kMapUs = 1.2;
-constexpr double kMapBytesPerUs = 1.5e6;
-
 // Infinite if nothing was chosen, and 0 if the choice was not timed.
 double chosen_time_us(const ProblemResult& result) {
   return result.chosen ? result.candidates[*result.chosen].time_us.value_or(0) : INFINITY;
 }
 
-double kernels_around_rival_us(const KernelProblem& problem) {
-  return problem.rival_kernels *
-         (kMapUs + static_cast<double>(problem.outputs[0].bytes()) / kMapBytesPerUs);
+// Each is a map that reads and writes the result once.
+double kernels_around_rival_us(const KernelProblem& problem, const CostModel& costs) {
+  const auto bytes = static_cast<double>(problem.outputs[0].bytes());
+  return problem.rival_kernels * (costs.kernel_boundary() + costs.through_memory(2 * bytes));
 }
 
 // Whatever can change a choice, so that none is taken from a process that had other options.
@@ -127,13 +122,16 @@ std::vector<int> Tuner::choose_variants(const Plan& plan,
 // Where no variant is usable the rival wins, timed or not.
 void Tuner::consult_rivals(const std::vector<KernelProblem>& problems,
                            const std::vector<double>& times, std::vector<int>& choices) {
+  const CostModel model = costs();
   Tasks tasks;
   std::vector<size_t> searched;
   for (size_t i = 0; i < problems.size(); ++i) {
     const auto& rival = problems[i].rival;
-    if (!rival || times[i] <= kQuickestCallUs + kernels_around_rival_us(problems[i]) ||
-        !accepts(*rival))
-      continue;
+    if (!rival) continue;
+    // No library is asked to beat less.
+    const double quickest = model.prices().library_call + model.prices().dependent_kernel +
+                            kernels_around_rival_us(problems[i], model);
+    if (times[i] <= quickest || !accepts(*rival)) continue;
     if (std::isinf(times[i])) {
       choices[i] = kRivalIsFaster;
     } else {
@@ -144,7 +142,7 @@ void Tuner::consult_rivals(const std::vector<KernelProblem>& problems,
   const std::vector<const ProblemResult*> results = solve(tasks, true);
   for (size_t j = 0; j < searched.size(); ++j) {
     const size_t i = searched[j];
-    if (chosen_time_us(*results[j]) + kernels_around_rival_us(problems[i]) < times[i]) {
+    if (chosen_time_us(*results[j]) + kernels_around_rival_us(problems[i], model) < times[i]) {
       choices[i] = kRivalIsFaster;
     }
   }

@@ -22,8 +22,7 @@ class Tuner final : public Target {
  public:
   Tuner(Device& device, TuneOptions options);
 
-  int multiprocessors() const override { return device_.multiprocessors(); }
-  KernelLimits kernel_limits() const override { return device_.kernel_limits(); }
+  Machine machine() const override { return device_.machine(); }
   bool accepts(const LibraryProblem& problem) override;
   std::vector<std::optional<LibraryChoice>> choose_algorithms(
       const std::vector<LibraryProblem>& problems) override;

@@ -73,8 +73,8 @@ TEST(Convolutions, ScaleBiasResidualAndReluGoIntoTheCalls) {
 
 TEST(Convolutions, AShortSumWithStepsIsGenerated) {
   struct WithTensorCores : RoomyTarget {
-    KernelLimits kernel_limits() const override {
-      return {.shared_bytes = 227 << 10, .tensor_cores = true};
+    Machine machine() const override {
+      return {.multiprocessors = 132, .shared_bytes = 227 << 10, .tensor_cores = true};
     }
   };
   const auto library_calls = [](const std::string& channels) {

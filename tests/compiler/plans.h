@@ -14,7 +14,7 @@ namespace reprise {
 // A large GPU whose libraries take everything.
 class RoomyTarget : public Target {
  public:
-  int multiprocessors() const override { return 132; }
+  Machine machine() const override { return {.multiprocessors = 132}; }
   bool accepts(const LibraryProblem& problem) override { return !failed_.contains(problem); }
   std::vector<std::optional<LibraryChoice>> choose_algorithms(
       const std::vector<LibraryProblem>& problems) override {

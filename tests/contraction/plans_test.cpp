@@ -180,7 +180,7 @@ TEST_F(ContractionPlans, BlocksClaimAMultiprocessorInAChainButNotOnBranches) {
   const Tensor first = layer(x, 32);
   const Tensor chained = layer(first, 24);
   const Tensor beside = layer(x, 24);
-  const int half = target.kernel_limits().shared_bytes / 2;
+  const int half = target.machine().shared_bytes / 2;
   EXPECT_GT(plan_of(OpWriter(w).finish({chained})).kernels[0].shared_bytes, half);
   EXPECT_LT(plan_of(w.finish({first, beside})).kernels[0].shared_bytes, half);
 }

@@ -9,14 +9,15 @@ class VariantTarget : public Target {
  public:
   VariantTarget(Device& device, int multiprocessors) : size(multiprocessors), device_(device) {}
 
-  int multiprocessors() const override { return size; }
   // The host runs any kernel.
-  KernelLimits kernel_limits() const override {
-    if (device_.kind() != "host") return device_.kernel_limits();
-    return {.shared_bytes = 227 << 10,
-            .cluster_blocks = 8,
-            .tensor_cores = true,
-            .warp_groups = warp_groups};
+  Machine machine() const override {
+    Machine machine{.shared_bytes = 227 << 10,
+                    .cluster_blocks = 8,
+                    .tensor_cores = true,
+                    .warp_groups = warp_groups};
+    if (device_.kind() != "host") machine = device_.machine();
+    machine.multiprocessors = size;
+    return machine;
   }
   bool accepts(const LibraryProblem& problem) override { return device_.accepts(problem); }
   std::vector<std::optional<LibraryChoice>> choose_algorithms(

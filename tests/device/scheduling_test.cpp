@@ -64,7 +64,7 @@ using Cooperation = OnEveryDevice;
 REPRISE_ON_EVERY_DEVICE(Cooperation);
 
 TEST_P(Cooperation, KernelsMayTakeAllThatTheLimitsAllow) {
-  const KernelLimits limits = device().kernel_limits();
+  const Machine limits = device().machine();
   PlanWriter writer;
   const std::string body = "if (thread == 0) { shared[" +
                            std::to_string(limits.shared_bytes / 4 - 1) +

@@ -37,7 +37,7 @@ func.func @main(%x: tensor<65536xf32>) -> tensor<65536xf32> {
 
 class CooperativeTarget : public LargeTarget {
  public:
-  KernelLimits kernel_limits() const override { return {.cooperative = true}; }
+  Machine machine() const override { return {.multiprocessors = 132, .cooperative = true}; }
 };
 
 // The kernels of many programs as one translation unit, which is how the GPU builds them.

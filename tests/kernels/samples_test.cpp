@@ -27,7 +27,7 @@ class Kernels : public ::testing::TestWithParam<KernelSample> {
       // Attention claims much of a multiprocessor's memory, to have one to itself.
       const bool claims = kernel.name.starts_with("attention_");
       EXPECT_LE(kernel.shared_bytes,
-                std::max(kSharedBytes, claims ? device.kernel_limits().shared_bytes : 0));
+                std::max(kSharedBytes, claims ? device.machine().shared_bytes : 0));
       EXPECT_LE(kernel.threads, 1024);
     }
     EXPECT_TRUE(equal_results(executable.run(program.arguments),

@@ -50,7 +50,7 @@ TEST(Ladder, SpreadsLargerWeightsOverAClusterWithOneExchange) {
 
 TEST(Ladder, TakesAGridWhereThereAreNoClusters) {
   HopperTarget older;
-  older.limits.cluster_blocks = 1;
+  older.card.cluster_blocks = 1;
   EXPECT_THAT(note_for(recurrent_network(8, 256, 50), older), StartsWith("one kernel: a grid"));
 }
 

@@ -33,7 +33,7 @@ class LargeTeams : public ::testing::TestWithParam<LoopRung> {};
 TEST_P(LargeTeams, MatchTheReferenceOnTheHost) {
   HopperTarget target;
   // The host has no room for the fibers of a whole grid.
-  if (GetParam() == LoopRung::kGrid) target.size = 32;
+  if (GetParam() == LoopRung::kGrid) target.card.multiprocessors = 32;
   for (const uint64_t seed : chosen_seeds(24)) {
     const TestProgram program = random_loop(seed);
     const Module module = formats::parse_stablehlo(program.text, "loop.mlir");
@@ -53,8 +53,8 @@ INSTANTIATE_TEST_SUITE_P(Rungs, LargeTeams, ::testing::Values(LoopRung::kCluster
 // With so little time allowed, nearly every loop is cut into several kernels.
 TEST(Watchdog, LoopsInPiecesMatchTheReference) {
   HopperTarget target;
-  target.size = 4;
-  target.limits.microseconds = 0.01;
+  target.card.multiprocessors = 4;
+  target.card.longest_kernel_us = 0.01;
   const std::vector<uint64_t> seeds = chosen_seeds(24);
   size_t cut = 0;
   for (const uint64_t seed : seeds) {
@@ -73,7 +73,7 @@ TEST(Watchdog, LoopsInPiecesMatchTheReference) {
 
 TEST(Watchdog, LanesThatStopOnTheirOwnAreCutToo) {
   HopperTarget target;
-  target.limits.microseconds = 0.2;
+  target.card.longest_kernel_us = 0.2;
   const TestProgram program = collatz_steps(100);
   const Module module = formats::parse_stablehlo(program.text, "loop.mlir");
   const Plan plan = compiler::compile(module, target);

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "plan/target.h"
+#include "machine/target.h"
 #include "support/loop_writer.h"
 
 namespace reprise {
@@ -12,16 +12,14 @@ namespace reprise {
 // An H100's limits, without libraries.
 class HopperTarget : public Target {
  public:
-  int multiprocessors() const override { return size; }
-  KernelLimits kernel_limits() const override { return limits; }
+  Machine machine() const override { return card; }
   bool accepts(const LibraryProblem&) override { return false; }
   std::vector<std::optional<LibraryChoice>> choose_algorithms(
       const std::vector<LibraryProblem>& problems) override {
     return std::vector<std::optional<LibraryChoice>>(problems.size());
   }
 
-  int size = 132;
-  KernelLimits limits{227 << 10, 8, true, true};
+  Machine card{132, 227 << 10, 8, true, true};
 };
 
 // Loops of the kinds that people write, in integers.

@@ -22,7 +22,7 @@ class StagesInLoops : public DeviceTest {
   // Returns the source of the loop's kernel, which gives the interpreter's results.
   std::string check(const TestProgram& program) {
     HopperTarget target;
-    if (!on_host()) target.limits = device().kernel_limits();
+    if (!on_host()) target.card = device().machine();
     const Module module = formats::parse_stablehlo(program.text, "loop.mlir");
     const Plan plan = compiler::compile(
         module, target, {.loop_rung = LoopRung::kBlock, .contractions = Contractions::kGenerated});

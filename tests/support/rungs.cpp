@@ -24,7 +24,7 @@ void RungTest::SetUp() {
   if (std::get<0>(GetParam()) == "host") return;
   if (describe_cuda_devices().empty()) GTEST_SKIP() << "there is no GPU";
   device_ = open_cuda_device();
-  if (rung() == LoopRung::kCluster && device_->kernel_limits().cluster_blocks == 1) {
+  if (rung() == LoopRung::kCluster && device_->machine().cluster_blocks == 1) {
     GTEST_SKIP() << "the GPU has no clusters";
   }
 }

@@ -12,7 +12,7 @@ namespace reprise {
 // As large as an H100, but without libraries. Its plans run on any device.
 class LargeTarget : public Target {
  public:
-  int multiprocessors() const override { return 132; }
+  Machine machine() const override { return {.multiprocessors = 132}; }
   bool accepts(const LibraryProblem&) override { return false; }
   std::vector<std::optional<LibraryChoice>> choose_algorithms(
       const std::vector<LibraryProblem>& problems) override {

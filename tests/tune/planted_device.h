@@ -43,9 +43,8 @@ class PlantedDevice final : public Device {
 
   std::string kind() const override { return real_.kind(); }
   std::string description() const override { return real_.description(); }
-  int multiprocessors() const override { return real_.multiprocessors(); }
   std::string identity() const override { return real_.identity(); }
-  KernelLimits kernel_limits() const override { return real_.kernel_limits(); }
+  Machine machine() const override { return real_.machine(); }
   bool reaches(const void* address) const override { return real_.reaches(address); }
   std::unique_ptr<Queue> open_queue(std::optional<void*> native) override {
     return real_.open_queue(native);

@@ -1,6 +1,7 @@
 #include "compiler/loops/candidate.h"
 
 #include <algorithm>
+#include <limits>
 #include <unordered_map>
 #include <utility>
 
@@ -158,8 +159,10 @@ std::unique_ptr<Candidate> compile_holding(const passes::LoopFunction& part,
   candidate->function = part.clone();
   passes::hold_invariants(candidate->function, holding);
   const bool is_thread = geometry.scope == kernel::Scope::kThread;
-  candidate->fused = fusion::fuse(candidate->function.body,
-                                  {.on_chip = true, .free_instructions = is_thread ? 0.0 : 4096.0});
+  candidate->fused =
+      fusion::fuse(candidate->function.body, {.on_chip = true,
+                                              .free_instructions = is_thread ? 0.0 : 4096.0,
+                                              .small_stage = std::numeric_limits<int64_t>::max()});
   fusion::schedule(candidate->fused.entry, true);
   kernel::KernelProgram& program = candidate->kernel.program;
   program = {.kind = "loop", .is_persistent = true, .geometry = geometry};
@@ -184,7 +187,7 @@ std::unique_ptr<Candidate> compile_holding(const passes::LoopFunction& part,
 std::unique_ptr<Candidate> compile_candidate(const passes::LoopFunction& part,
                                              const kernel::Geometry& geometry,
                                              const Target& target) {
-  const int limit = target.kernel_limits().shared_bytes;
+  const int limit = target.machine().shared_bytes;
   if (state_bytes(part) > (geometry.scope == kernel::Scope::kThread ? kMostPrivateBytes : limit)) {
     return nullptr;
   }

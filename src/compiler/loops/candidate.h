@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "fusion/fusion.h"
+#include "machine/target.h"
 #include "passes/loops/loop_function.h"
-#include "plan/target.h"
 #include "stages/persistent.h"
 
 namespace reprise::compiler {

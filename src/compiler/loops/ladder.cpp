@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "base/text.h"
-#include "compiler/loops/cycles.h"
+#include "compiler/loops/estimates.h"
 #include "compiler/loops/lanes.h"
 #include "fusion/schedule.h"
 #include "ir/queries.h"
@@ -36,13 +36,18 @@ class ImaginedTarget : public Target {
  public:
   enum class Products : uint8_t { kAsReductions, kOnTensorCores, kByLibrary };
 
-  ImaginedTarget(int multiprocessors, Products products, int shared_bytes = 0)
-      : multiprocessors_(multiprocessors), products_(products), shared_bytes_(shared_bytes) {}
-
-  int multiprocessors() const override { return multiprocessors_; }
-  KernelLimits kernel_limits() const override {
-    return {.shared_bytes = shared_bytes_, .tensor_cores = products_ == Products::kOnTensorCores};
+  static ImaginedTarget graph(const Machine& real) {
+    Machine machine = real;
+    machine.tensor_cores = false;
+    return {machine, Products::kByLibrary};
   }
+  static ImaginedTarget block(const Machine& real, Products products) {
+    return {
+        {.shared_bytes = real.shared_bytes, .tensor_cores = products == Products::kOnTensorCores},
+        products};
+  }
+
+  Machine machine() const override { return machine_; }
   bool accepts(const LibraryProblem& problem) override {
     return products_ == Products::kByLibrary ||
            (products_ == Products::kOnTensorCores && passes::as_contraction(problem));
@@ -53,9 +58,11 @@ class ImaginedTarget : public Target {
   }
 
  private:
-  int multiprocessors_;
+  ImaginedTarget(const Machine& machine, Products products)
+      : machine_(machine), products_(products) {}
+
+  Machine machine_;
   Products products_;
-  int shared_bytes_;
 };
 
 using Products = ImaginedTarget::Products;
@@ -95,13 +102,14 @@ std::string why_no_stage(const Op& op) {
   }
 }
 
-RungChoice in_the_graph(const std::string& reason, double cycles = 0, const Op* culprit = nullptr) {
-  return {nullptr, cycles, std::string(kLoopOfTheGraph) + reason, culprit};
+RungChoice in_the_graph(const std::string& reason, double microseconds = 0,
+                        const Op* culprit = nullptr) {
+  return {nullptr, microseconds, std::string(kLoopOfTheGraph) + reason, culprit};
 }
 
 // Why no kernel can hold the loop. Nothing if one might.
 std::optional<RungChoice> obstacle(const Op& loop, const Target& target) {
-  const int64_t on_chip = int64_t{target.multiprocessors()} * target.kernel_limits().shared_bytes;
+  const int64_t on_chip = int64_t{target.multiprocessors()} * target.machine().shared_bytes;
   if (const int64_t bytes = weight_bytes(loop); bytes > on_chip) {
     return in_the_graph(strf("its {} bytes of weights must stream from memory", bytes));
   }
@@ -125,18 +133,19 @@ std::optional<RungChoice> obstacle(const Op& loop, const Target& target) {
   return found;
 }
 
-double cycles_as_graph(const passes::LoopFunction& original, const LoopSetting& setting) {
+double us_as_graph(const passes::LoopFunction& original, const LoopSetting& setting) {
   const Target& target = setting.target;
   passes::LoopFunction function = original.clone();
-  ImaginedTarget graph(target.multiprocessors(), Products::kByLibrary);
+  ImaginedTarget graph = ImaginedTarget::graph(target.machine());
   setting.lower(function.body, graph);
   passes::hoist_invariant_layouts(function.body);
   passes::prepare_for_fusion(function.body);
   passes::eliminate_dead_code(function.body);
-  fusion::FusedProgram fused = fusion::fuse(function.body);
+  fusion::FusedProgram fused =
+      fusion::fuse(function.body, fusion::FusionOptions::for_kernels(target.costs()));
   fusion::schedule(fused.entry, true);
   const auto loop = std::ranges::find(fused.entry.steps, &function.loop(), &fusion::Step::op);
-  return graph_cycles(*loop, target);
+  return graph_us(*loop, target);
 }
 
 // The first axis that gives every block a row, of each carry that is worth dividing.
@@ -218,19 +227,19 @@ class Ladder {
       : function_(std::move(function)),
         setting_(setting),
         target_(setting.target),
-        limits_(target_.kernel_limits()),
+        machine_(target_.machine()),
         forced_(setting.forced),
         turns_(expected_turns(function_.loop())) {}
 
   RungChoice choose() {
-    const double as_graph = cycles_as_graph(function_, setting_);
+    const double as_graph = us_as_graph(function_, setting_);
     passes::separate_barriers(function_);
     passes::unroll_inner_loops(function_);
     if (setting_.forces_tensor_cores && may_try(LoopRung::kBlock, 0)) try_tensor_cores();
     if (best_.candidate != nullptr) return conclude(as_graph);
     passes::multiply_down_columns(function_);
     // A block does its own reductions in one go, whatever their size.
-    ImaginedTarget block(1, Products::kAsReductions);
+    ImaginedTarget block = ImaginedTarget::block(machine_, Products::kAsReductions);
     setting_.lower(function_.body, block);
     lanes_ = find_lane_axes(function_);
 
@@ -239,46 +248,48 @@ class Ladder {
       for (int64_t groups = 1; const LaneAxis& axis : lanes_) try_threads(groups *= axis.lanes);
       try_threads(1);
     }
-    if (may_try(LoopRung::kBlock, kShortTurnCycles)) {
+    if (may_try(LoopRung::kBlock, target_.costs().cycles(kShortTurnCycles))) {
       for (const int64_t most : {multiprocessors, 8 * multiprocessors, kMostGroups})
         try_blocks(most);
     }
-    if (limits_.cluster_blocks > 1 && may_try(LoopRung::kCluster, kClusterBarrierCycles / 2)) {
+    if (machine_.cluster_blocks > 1 &&
+        may_try(LoopRung::kCluster, machine_.prices.cluster_barrier / 2)) {
       // Clusters do not tile the multiprocessors exactly.
-      try_teams(kernel::Scope::kCluster, limits_.cluster_blocks,
-                std::max<int64_t>(multiprocessors * 7 / 8 / limits_.cluster_blocks, 1));
+      try_teams(kernel::Scope::kCluster, machine_.cluster_blocks,
+                std::max<int64_t>(multiprocessors * 7 / 8 / machine_.cluster_blocks, 1));
     }
-    if (limits_.cooperative && may_try(LoopRung::kGrid, kClusterBarrierCycles / 2)) {
+    if (machine_.cooperative && may_try(LoopRung::kGrid, machine_.prices.cluster_barrier / 2)) {
       const auto all = static_cast<int64_t>(std::bit_floor(uint64_t(multiprocessors)));
       for (int64_t groups = 1; groups <= kMostTeamsInGrid; groups *= 2) {
         try_teams(kernel::Scope::kGrid, all / groups, groups);
       }
     }
     // Tests force a team onto loops that are too small for a whole one.
-    if (best_.candidate == nullptr && forced_ == LoopRung::kCluster && limits_.cluster_blocks > 1) {
+    if (best_.candidate == nullptr && forced_ == LoopRung::kCluster &&
+        machine_.cluster_blocks > 1) {
       try_teams(kernel::Scope::kCluster, 2, 1);
-    } else if (best_.candidate == nullptr && forced_ == LoopRung::kGrid && limits_.cooperative) {
+    } else if (best_.candidate == nullptr && forced_ == LoopRung::kGrid && machine_.cooperative) {
       try_teams(kernel::Scope::kGrid, std::min<int64_t>(multiprocessors, 4), 1);
     }
     return conclude(as_graph);
   }
 
  private:
-  bool may_try(LoopRung rung, double least_turn_cycles) const {
+  bool may_try(LoopRung rung, double least_turn_us) const {
     if (forced_ != LoopRung::kAuto) return forced_ == rung;
     if (rung >= LoopRung::kCluster && best_.candidate &&
         !has_heavy_stage(best_.candidate->kernel.program)) {
       return false;
     }
-    return (rung == LoopRung::kThread || limits_.quick_barriers) &&
-           best_.cycles > turns_ * least_turn_cycles;
+    return (rung == LoopRung::kThread || machine_.quick_barriers) &&
+           best_.microseconds > turns_ * least_turn_us;
   }
 
   void offer(const passes::LoopFunction& part, const kernel::Geometry& geometry) {
     std::unique_ptr<Candidate> candidate = compile_candidate(part, geometry, target_);
     if (candidate == nullptr) return;
-    const double cycles = kernel_cycles(candidate->kernel, target_);
-    if (cycles < best_.cycles) best_ = {std::move(candidate), cycles, ""};
+    const double microseconds = kernel_us(candidate->kernel, target_);
+    if (microseconds < best_.microseconds) best_ = {std::move(candidate), microseconds, ""};
   }
 
   void try_threads(int64_t groups) {
@@ -299,7 +310,7 @@ class Ladder {
     const int64_t tiles = lanes.empty() ? 1 : ceil_div(lanes[0].lanes, stages::kFragmentRows);
     auto group = group_lanes(function_, lanes, tiles);
     if (!group) return;
-    ImaginedTarget block(1, Products::kOnTensorCores, limits_.shared_bytes);
+    ImaginedTarget block = ImaginedTarget::block(machine_, Products::kOnTensorCores);
     setting_.lower(group->function.body, block);
     bool multiplies = false;
     bool fits = true;
@@ -343,30 +354,30 @@ class Ladder {
   }
 
   RungChoice conclude(double as_graph) {
-    const auto per_turn = [&](double cycles) {
-      return strf("{:.2f} us", cycles / turns_ / kCyclesPerMicrosecond);
+    const auto per_turn = [&](double microseconds) {
+      return strf("{:.2f} us", microseconds / turns_);
     };
     if (best_.candidate == nullptr) {
-      return in_the_graph(limits_.quick_barriers || forced_ != LoopRung::kAuto
+      return in_the_graph(machine_.quick_barriers || forced_ != LoopRung::kAuto
                               ? "its state does not fit on chip"
                               : "its state does not divide into small lanes",
                           as_graph);
     }
-    if (forced_ == LoopRung::kAuto && as_graph <= best_.cycles) {
+    if (forced_ == LoopRung::kAuto && as_graph <= best_.microseconds) {
       return in_the_graph(strf("that is faster, by estimate {} a turn against {} in one kernel",
-                               per_turn(as_graph), per_turn(best_.cycles)),
+                               per_turn(as_graph), per_turn(best_.microseconds)),
                           as_graph);
     }
-    best_.note =
-        strf("{}; by estimate {} a turn, against {} in the graph",
-             describe(best_.candidate->kernel.program), per_turn(best_.cycles), per_turn(as_graph));
+    best_.note = strf("{}; by estimate {} a turn, against {} in the graph",
+                      describe(best_.candidate->kernel.program), per_turn(best_.microseconds),
+                      per_turn(as_graph));
     return std::move(best_);
   }
 
   passes::LoopFunction function_;
   const LoopSetting& setting_;
   const Target& target_;
-  KernelLimits limits_;
+  Machine machine_;
   LoopRung forced_;
   double turns_;
   std::vector<LaneAxis> lanes_;

@@ -25,7 +25,7 @@ struct LoopSetting {
 struct RungChoice {
   // Null if the loop stays a loop of the graph.
   std::unique_ptr<Candidate> candidate;
-  double cycles = 0;
+  double microseconds = 0;
   // Which rung, and why, for people.
   std::string note;
   // The op that keeps it from being a kernel, if one does.

@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "compiler/loops/cycles.h"
+#include "compiler/loops/estimates.h"
 #include "compiler/step_facts.h"
 #include "ir/builder.h"
 #include "ir/queries.h"
@@ -43,7 +43,7 @@ class LoopReplacer {
         op->attributes.set("note", std::string("spans of a longer loop, one at a time"));
         continue;
       }
-      if (target_.kernel_limits().microseconds > 0 && holds_a_long_loop(*op)) {
+      if (target_.machine().longest_kernel_us > 0 && holds_a_long_loop(*op)) {
         op->attributes.set("note",
                            std::string(kLoopOfTheGraph) +
                                "an inner loop may outlast the watchdog of the GPU's display");
@@ -57,8 +57,9 @@ class LoopReplacer {
         const auto [line, column, call] = choice.culprit->location;
         op->attributes.set("culprit", Dims{line, column, call});
       }
-      if (choice.candidate == nullptr || is_too_long(*op, choice.cycles)) continue;
-      op->attributes.set("cycles", static_cast<int64_t>(std::min(choice.cycles, 1e18)));
+      if (choice.candidate == nullptr || is_too_long(*op, choice.microseconds)) continue;
+      op->attributes.set("nanoseconds",
+                         static_cast<int64_t>(std::min(1e3 * choice.microseconds, 1e18)));
       for_each_op(op->regions[0], [&](const Op& inner) { chosen_.erase(&inner); });
       chosen_[op.get()] = {std::move(choice.candidate), std::move(wanted)};
     }
@@ -123,12 +124,14 @@ class LoopReplacer {
     return found;
   }
 
-  bool is_too_long(const Op& loop, double cycles) {
-    const double allowed = target_.kernel_limits().microseconds * kCyclesPerMicrosecond;
-    if (allowed == 0 || loop.attributes.has("is_span") || (is_counted(loop) && cycles <= allowed)) {
+  bool is_too_long(const Op& loop, double microseconds) {
+    const double allowed = target_.machine().longest_kernel_us;
+    if (allowed == 0 || loop.attributes.has("is_span") ||
+        (is_counted(loop) && microseconds <= allowed)) {
       return false;
     }
-    const double turns = allowed / std::max(cycles / expected_turns(loop), 1.0);
+    const double turns =
+        allowed / std::max(microseconds / expected_turns(loop), target_.costs().cycles(1));
     too_long[&loop] = static_cast<int64_t>(std::max(turns, 2.0));
     return true;
   }

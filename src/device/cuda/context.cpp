@@ -9,13 +9,13 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "device/cuda/loading.h"
-#include "machine/gpu_models.h"
 
 namespace reprise::cuda {
 namespace {
 
 // Watchdogs allow two seconds or more, and a kernel's time is only estimated.
 constexpr double kMicrosecondsBesideADisplay = 50'000;
+constexpr double kSlowMemoryBytesPerUs = 2e5;
 constexpr int64_t kFlagPageBytes = 4096;
 constexpr int64_t kCacheLineBytes = 64;
 constexpr std::chrono::seconds kLoadersPatience(1);
@@ -33,8 +33,8 @@ Stream create_urgent_stream() {
 }  // namespace
 
 std::string Card::description() const {
-  return strf("{}, sm_{}, {} multiprocessors, {} MiB", name, compute_capability, multiprocessors,
-              memory_bytes >> 20);
+  return strf("{}, sm_{}, {} multiprocessors, {} MiB", name, compute_capability,
+              machine.multiprocessors, memory_bytes >> 20);
 }
 
 int count_cards() {
@@ -56,16 +56,25 @@ Card query_card(int ordinal) {
   };
   card.compute_capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
                             attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
-  card.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
-  card.limits = machine::kernel_limits_of(
-      card.compute_capability, attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
-  if (attribute(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH) == 0) card.limits.cluster_blocks = 1;
+  // Clocks are in kHz, and the bus moves data twice a cycle.
+  card.machine = with_architecture(
+      {.multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+       .shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+       .cycles_per_us = 1e-3 * attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE),
+       .memory_bytes_per_us = 2e-3 * attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) *
+                              attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8,
+       .cache_bytes = attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)},
+      card.compute_capability);
+  // A card that shares the host's memory may report no clock for it.
+  if (card.machine.memory_bytes_per_us == 0)
+    card.machine.memory_bytes_per_us = kSlowMemoryBytesPerUs;
+  if (attribute(CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH) == 0) card.machine.cluster_blocks = 1;
   // Under MPS the body of a conditional node may not be cooperative.
-  card.limits.cooperative = attribute(CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH) != 0 &&
-                            attribute(CU_DEVICE_ATTRIBUTE_MPS_ENABLED) == 0;
+  card.machine.cooperative = attribute(CU_DEVICE_ATTRIBUTE_COOPERATIVE_LAUNCH) != 0 &&
+                             attribute(CU_DEVICE_ATTRIBUTE_MPS_ENABLED) == 0;
   card.maps_memory = attribute(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) != 0;
   if (attribute(CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT) != 0) {
-    card.limits.microseconds = kMicrosecondsBesideADisplay;
+    card.machine.longest_kernel_us = kMicrosecondsBesideADisplay;
   }
   std::array<char, 256> name{};
   REPRISE_CU(cuDeviceGetName, name.data(), name.size() - 1, card.device);

@@ -15,9 +15,8 @@ struct Card {
   std::string name;
   // 90 for sm_90.
   int compute_capability = 0;
-  int multiprocessors = 0;
   int64_t memory_bytes = 0;
-  KernelLimits limits;
+  Machine machine;
   // Whether memory can be mapped behind reserved addresses.
   bool maps_memory = false;
 

@@ -33,12 +33,12 @@ void prepare_library_calls(const Plan& plan, Libraries& libraries) {
 class CudaDevice final : public Device {
  public:
   CudaDevice(const Card& card, const CudaOptions& options)
-      : state_{Context(card), options}, limits_(card.limits) {
+      : state_{Context(card), options}, machine_(card.machine) {
     if (DebugOptions::from_environment().old_gpu ||
         card.compute_capability < kDependentLaunchCapability) {
       state_.options.dependent_launch = false;
-      limits_.cluster_blocks = 1;
-      limits_.warp_groups = false;
+      machine_.cluster_blocks = 1;
+      machine_.warp_groups = false;
     }
     state_.never_cancelled = context().allocate_flag();
   }
@@ -47,31 +47,21 @@ class CudaDevice final : public Device {
 
   std::string kind() const override { return "cuda"; }
   std::string description() const override { return context().card().description(); }
-  int multiprocessors() const override { return context().card().multiprocessors; }
-  KernelLimits kernel_limits() const override { return limits_; }
+  Machine machine() const override { return machine_; }
   GraphCounts counts() const { return {state_.built, state_.launched, state_.refused}; }
 
   std::string identity() const override {
     const Card& card = context().card();
     return strf("cuda ({}, sm_{}, {} multiprocessors{}{}{})", card.name, card.compute_capability,
-                card.multiprocessors, limits_.cluster_blocks > 1 ? ", clusters" : "",
-                limits_.cooperative ? ", cooperative" : "",
-                limits_.microseconds > 0 ? ", watchdog" : "");
+                multiprocessors(), machine_.cluster_blocks > 1 ? ", clusters" : "",
+                machine_.cooperative ? ", cooperative" : "",
+                machine_.longest_kernel_us > 0 ? ", watchdog" : "");
   }
 
   Peaks peaks() const override {
-    const Card& card = context().card();
-    const auto attribute = [&](CUdevice_attribute which) {
-      int value = 0;
-      REPRISE_CU(cuDeviceGetAttribute, &value, which, card.device);
-      return static_cast<double>(value);
-    };
-    // Clocks are in kHz. A CUDA core does a multiply-add a cycle, and the bus moves data twice a
-    // cycle.
-    const double cores = (card.compute_capability == 80 ? 64.0 : 128.0) * card.multiprocessors;
-    return {2e3 * attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE) * cores,
-            2e3 * attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) *
-                attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8};
+    // An instruction is a multiplication and an addition.
+    return {2e6 * machine_.cycles_per_us * machine_.instructions_per_cycle * multiprocessors(),
+            1e6 * machine_.memory_bytes_per_us};
   }
 
   double seconds_for(const std::function<void()>& queue_work) override {
@@ -190,7 +180,7 @@ class CudaDevice final : public Device {
   const Context& context() const { return state_.context; }
 
   DeviceState state_;
-  KernelLimits limits_;
+  Machine machine_;
   std::mutex loading_services_;
 };
 
@@ -227,7 +217,7 @@ std::vector<std::string> describe_cuda_devices() {
 
 GpuFacts gpu_facts(int ordinal) {
   const cuda::Card card = cuda::query_card(ordinal);
-  return {card.name, card.compute_capability, card.multiprocessors, card.memory_bytes};
+  return {card.name, card.compute_capability, card.machine.multiprocessors, card.memory_bytes};
 }
 
 GraphCounts graph_counts(const Device& device) {

@@ -82,7 +82,7 @@ void Launch::require_resident(const Card& card) const {
   if (cooperative) {
     expect(cluster_blocks == 1, "a cooperative kernel has clusters");
     REPRISE_CU(cuOccupancyMaxActiveBlocksPerMultiprocessor, &most, function, threads, shared_bytes);
-    const int64_t room = int64_t{most} * card.multiprocessors;
+    const int64_t room = int64_t{most} * card.machine.multiprocessors;
     if (blocks > room) throw RunError(strf("the GPU holds only {} such blocks at once", room));
   } else if (cluster_blocks > 1) {
     expect(blocks % cluster_blocks == 0, "a kernel's blocks are not whole clusters");

@@ -22,8 +22,6 @@
 namespace reprise::host {
 namespace {
 
-constexpr int kMultiprocessors = 4;
-constexpr KernelLimits kKernelLimits{64 << 10, 2, true};
 constexpr int64_t kGuardBytes = 4 * kBufferAlignment;
 
 // With `margin` more bytes on each side.
@@ -49,8 +47,10 @@ class HostDevice final : public Device {
     return strf("CPU, {} {}", available_cores(), available_cores() == 1 ? "core" : "cores");
   }
   std::string identity() const override { return strf("host ({})", library_platform()); }
-  int multiprocessors() const override { return kMultiprocessors; }
-  KernelLimits kernel_limits() const override { return kKernelLimits; }
+  Machine machine() const override {
+    return {
+        .multiprocessors = 4, .shared_bytes = 64 << 10, .cluster_blocks = 2, .cooperative = true};
+  }
 
   double seconds_for(const std::function<void()>& queue_work) override {
     const auto start = std::chrono::steady_clock::now();
@@ -144,7 +144,7 @@ class HostDevice final : public Device {
   }
 
   bool takes(const LibraryProblem& problem) const {
-    return libraries_ && machine::has_library_types(problem);
+    return libraries_ && has_library_types(problem);
   }
 
   bool libraries_;

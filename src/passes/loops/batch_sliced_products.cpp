@@ -13,12 +13,12 @@ namespace {
 // Smaller weights cost a turn less than reading their products back would.
 constexpr int64_t kLeastWeights = 1024;
 constexpr int64_t kMostBatchedBytes = int64_t{256} << 20;
-// These stay in the L2 cache until the loop reads them.
-constexpr int64_t kBytesOfASpan = int64_t{12} << 20;
 
 class ProductBatcher {
  public:
-  explicit ProductBatcher(const Op& loop) : turns_(trip_count(loop)) {
+  // A span's products stay in the L2 cache until the loop reads them.
+  ProductBatcher(const Op& loop, int64_t span_bytes)
+      : turns_(trip_count(loop)), span_bytes_(span_bytes) {
     for (const Value* value : captured_values(loop)) invariant_.insert(value);
   }
 
@@ -50,8 +50,8 @@ class ProductBatcher {
         }
       }
     }
-    if (bytes == 0 || turns_ <= kBytesOfASpan / bytes) return std::nullopt;
-    return split_into_spans(builder, loop, slices, kBytesOfASpan / bytes);
+    if (bytes == 0 || turns_ <= span_bytes_ / bytes) return std::nullopt;
+    return split_into_spans(builder, loop, slices, span_bytes_ / bytes);
   }
 
  private:
@@ -130,19 +130,20 @@ class ProductBatcher {
   }
 
   int64_t turns_;
+  int64_t span_bytes_;
   std::unordered_set<const Value*> invariant_;
 };
 
 }  // namespace
 
-void batch_sliced_products(Region& body) {
-  rewrite(body, [](Builder& builder, Op& loop) -> std::optional<Values> {
+void batch_sliced_products(Region& body, const CostModel& costs) {
+  rewrite(body, [&](Builder& builder, Op& loop) -> std::optional<Values> {
     if (loop.kind != OpKind::kLoop || !is_counted(loop)) return std::nullopt;
-    return ProductBatcher(loop).shorten(builder, loop);
+    return ProductBatcher(loop, costs.cached_bytes()).shorten(builder, loop);
   });
-  rewrite(body, [](Builder& /*builder*/, Op& loop) -> std::optional<Values> {
+  rewrite(body, [&](Builder& /*builder*/, Op& loop) -> std::optional<Values> {
     if (loop.kind != OpKind::kLoop || !is_counted(loop)) return std::nullopt;
-    ProductBatcher batcher(loop);
+    ProductBatcher batcher(loop, costs.cached_bytes());
     rewrite(
         loop.regions[0], [&](Builder& builder, Op& op) { return batcher.rewrite(builder, op); },
         Reach::kThisRegion);

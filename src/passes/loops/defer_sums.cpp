@@ -20,13 +20,14 @@ constexpr int64_t kMostSummedElements = 1 << 16;
 // of the batch together. So the loop keeps their operands, and the same sums are made afterwards.
 class SumDeferrer {
  public:
-  SumDeferrer(Builder& outside, Op& loop)
+  SumDeferrer(Builder& outside, Op& loop, int64_t span_bytes)
       : outside_(outside),
         loop_(loop),
         turn_(loop.regions[0]),
         inside_(turn_),
         uses_(count_uses(turn_)),
-        initial_(loop.operands) {
+        initial_(loop.operands),
+        span_bytes_(span_bytes) {
     for (const auto& op : turn_.ops) own_ops_.insert(op.get());
     inside_.set_location(loop.location);
   }
@@ -95,7 +96,7 @@ class SumDeferrer {
     Value* argument = turn_.arguments[carry].get();
     const DType dtype = argument->type.dtype;
     const bool is_wide = is_integer(dtype) || dtype == DType::kF32 || dtype == DType::kF64;
-    TurnSums sums;
+    TurnSums sums{.span_bytes = span_bytes_};
     if (!is_wide || uses_[argument] != 1 ||
         !find_increments(turn_.results[carry], argument, sums.increments)) {
       return;
@@ -185,6 +186,7 @@ class SumDeferrer {
   UseCounts uses_;
   std::unordered_set<const Op*> own_ops_;
   Values initial_;
+  int64_t span_bytes_;
   Value* counter_ = nullptr;
   std::unordered_map<const Value*, size_t> stacks_;
   int64_t kept_bytes_ = 0;
@@ -193,10 +195,10 @@ class SumDeferrer {
 
 }  // namespace
 
-void defer_sums(Region& body) {
-  rewrite(body, [](Builder& builder, Op& op) -> std::optional<Values> {
+void defer_sums(Region& body, const CostModel& costs) {
+  rewrite(body, [&](Builder& builder, Op& op) -> std::optional<Values> {
     if (op.kind != OpKind::kLoop || op.attributes.has("sums_deferred")) return std::nullopt;
-    return SumDeferrer(builder, op).rewrite();
+    return SumDeferrer(builder, op, costs.cached_bytes()).rewrite();
   });
 }
 

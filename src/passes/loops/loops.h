@@ -4,6 +4,7 @@
 
 #include "ir/builder.h"
 #include "ir/module.h"
+#include "machine/cost_model.h"
 
 // Passes that move work out of loops, or make it easier to divide.
 namespace reprise::passes {
@@ -28,11 +29,11 @@ void update_instead_of_scattering(Region& body);
 // A product of invariant weights with a slice of an invariant tensor becomes a slice of one large
 // product, which hoisting then moves out. That goes for pieces of a concatenation too. A long loop
 // is first split into spans, with a product for each.
-void batch_sliced_products(Region& body);
+void batch_sliced_products(Region& body, const CostModel& costs);
 
 // A carry that only adds up products or reductions collects their operands instead. The same
 // products and sums are made after the loop, for many turns at once.
-void defer_sums(Region& body);
+void defer_sums(Region& body, const CostModel& costs);
 
 // The loop as a loop of spans, each a loop of at most so many turns. Both are marked.
 Values split_by_turns(Builder& builder, const Op& loop, int64_t most_turns);

@@ -10,8 +10,6 @@
 namespace reprise::passes {
 namespace {
 
-// The increments of so many turns stay in the L2 cache until they are added.
-constexpr int64_t kKeptBytesOfASpan = int64_t{12} << 20;
 // One thread has this many loads under way at a time.
 constexpr int64_t kUnrolledTerms = 16;
 
@@ -29,7 +27,7 @@ int64_t turns_of_a_span(const TurnSums& sums) {
   int64_t bytes = 0;
   for (const Value* increment : sums.increments) bytes += increment->type.bytes();
   for (const Op* op : sums.ops) bytes = std::max(bytes, op->result()->type.bytes());
-  return std::min(sums.turns, kKeptBytesOfASpan / bytes);
+  return std::min(sums.turns, sums.span_bytes / bytes);
 }
 
 // Does the work of `count` turns at once, with the turns as a first axis.

@@ -18,6 +18,8 @@ struct TurnSums {
   // The ops that lead to those and leave the loop: products, sums, additions and views.
   std::unordered_set<const Op*> ops;
   int64_t turns = 0;
+  // The increments of a span of turns stay in the L2 cache until they are added.
+  int64_t span_bytes = 0;
 
   // What those ops start from, each once. The loop must keep these for every turn.
   Values operands() const;

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "ir/builder.h"
-#include "plan/target.h"
+#include "machine/target.h"
 
 namespace reprise::passes {
 

@@ -6,8 +6,8 @@
 namespace reprise::passes {
 namespace {
 
-// Beyond this, the choice for each element costs more than the wait for a kernel.
-constexpr int64_t kMostElements = 1 << 20;
+// What choosing between the old element and the new one takes, with its index.
+constexpr double kInstructionsOfAChoice = 8;
 
 // The one axis along which the update is a single row, if it spans all the others.
 std::optional<int64_t> axis_of_row(const Op& update) {
@@ -23,10 +23,12 @@ std::optional<int64_t> axis_of_row(const Op& update) {
 }
 
 // The same elements, from the update's operands.
-Value* bypass(Builder& builder, const Op& update) {
+Value* bypass(Builder& builder, const Op& update, const CostModel& costs) {
   const TensorType& type = update.result()->type;
   const std::optional<int64_t> axis = axis_of_row(update);
-  if (!axis || type.elements() == 0 || type.elements() > kMostElements) return nullptr;
+  const double choosing =
+      costs.spread(kInstructionsOfAChoice * static_cast<double>(type.elements()), 0);
+  if (!axis || type.elements() == 0 || choosing > costs.prices().dependent_kernel) return nullptr;
   Value* start = update.operands[2 + *axis];
   if (start->type.dtype != DType::kI32 && start->type.dtype != DType::kI64) return nullptr;
   const int64_t rows = type.dims[*axis];
@@ -48,12 +50,12 @@ bool is_vector(const Op& dot, size_t side) {
 
 }  // namespace
 
-void bypass_updates(Region& body) {
-  rewrite(body, [](Builder& builder, Op& op) -> std::optional<Values> {
+void bypass_updates(Region& body, const CostModel& costs) {
+  rewrite(body, [&](Builder& builder, Op& op) -> std::optional<Values> {
     for (size_t side = 0; op.kind == OpKind::kDotGeneral && side < 2; ++side) {
       const Op* update = defined_by(op.operands[side], OpKind::kDynamicUpdateSlice);
       if (update == nullptr || !is_vector(op, 1 - side)) continue;
-      if (Value* same = bypass(builder, *update)) op.operands[side] = same;
+      if (Value* same = bypass(builder, *update, costs)) op.operands[side] = same;
     }
     return std::nullopt;
   });

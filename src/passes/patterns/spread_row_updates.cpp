@@ -8,16 +8,13 @@
 namespace reprise::passes {
 namespace {
 
-// Below this, filling the tensor costs no more than a launch.
-constexpr int64_t kLeastElements = 1 << 16;
-
 // Whether each row along one axis of a constant fill gets exactly one element.
 bool updates_each_row_of_a_fill(const Op& op) {
   if (op.kind != OpKind::kScatter || op.results.size() > 1) return false;
   const TensorType& type = op.result()->type;
   const Dims& scattered = op.attributes.dims("scatter_dims_to_operand_dims");
-  if (known_splat(op.operands[0]) == nullptr || type.elements() < kLeastElements ||
-      scattered.size() != 1 || op.operands[2]->type.dtype != type.dtype) {
+  if (known_splat(op.operands[0]) == nullptr || scattered.size() != 1 ||
+      op.operands[2]->type.dtype != type.dtype) {
     return false;
   }
   const int64_t rows = type.elements() / type.dims[scattered[0]];
@@ -30,9 +27,11 @@ bool updates_each_row_of_a_fill(const Op& op) {
 
 }  // namespace
 
-void spread_row_updates(Region& body) {
-  rewrite(body, [](Builder& builder, Op& op) -> std::optional<Values> {
+void spread_row_updates(Region& body, const CostModel& costs) {
+  rewrite(body, [&](Builder& builder, Op& op) -> std::optional<Values> {
     if (!updates_each_row_of_a_fill(op)) return std::nullopt;
+    // Filling a small tensor costs no more than a launch.
+    if (2 * op.result()->type.elements() < costs.elements_of_a_launch()) return std::nullopt;
     const Dims& dims = op.result()->type.dims;
     const int64_t axis = op.attributes.dims("scatter_dims_to_operand_dims")[0];
     const Dims others = other_axes(std::ssize(dims), {axis});

@@ -158,7 +158,7 @@ void emit_contraction(StageWriter& writer) { ContractionStage(writer).emit(); }
 Tiling fit_contraction(const Stage& stage, const Site& site) {
   const Contraction contraction = contraction_of(*stage.contraction);
   const std::vector<RankedTiles> ranked = rank_tiles(
-      contraction, {.limits = {.shared_bytes = site.shared_bytes}, .epilogue_cost = stage.cost});
+      contraction, {.machine = {.shared_bytes = site.shared_bytes}, .epilogue_cost = stage.cost});
   const auto fitting = std::ranges::find(ranked, site.threads, [&](const RankedTiles& one) {
     return TileSizes(contraction, one.tiles).threads;
   });

@@ -14,15 +14,15 @@ constexpr int64_t kSectorBytes = 32;
 constexpr int64_t kMostWarps = 8;
 constexpr int64_t kMostSplit = 8;
 
-// A linear fit to 870 tilings of small networks' layers on an H100, to within about 11%.
-double estimate_microseconds(const Contraction& contraction, const Tiles& tiles,
-                             const TileSizes& sizes, const TileSetting& setting) {
+TileTerms terms_of(const Contraction& contraction, const Tiles& tiles, const TileSizes& sizes,
+                   const TileSetting& setting) {
   const auto real = [](int64_t number) { return static_cast<double>(number); };
+  const int multiprocessors = setting.machine.multiprocessors;
   const int64_t warps = sizes.threads / kWarpThreads;
   const int64_t blocks = product(sizes.grid);
-  // Large clusters leave some multiprocessors idle.
-  const int64_t usable =
-      setting.multiprocessors - (tiles.split > 2 ? setting.multiprocessors / 11 : 0);
+  // A cluster lies within one group of about 16 multiprocessors, so large ones leave some idle.
+  const int64_t usable = multiprocessors - (tiles.split > 2 ? multiprocessors / 11 : 0);
+  const double waves = real(ceil_div(blocks, usable));
   const double row_kib = real(4 * kRunBytes * sizes.block_chunks) / 1024;
   const double lhs_kib = real(sizes.rows) * row_kib;
   const double rhs_kib = real(sizes.columns) * row_kib;
@@ -30,21 +30,28 @@ double estimate_microseconds(const Contraction& contraction, const Tiles& tiles,
   const bool is_scattered =
       setting.rhs_has_taps_last && tiles.split > 1 && sizes.block_chunks % contraction.taps() != 0;
 
-  const double staging = rhs_kib * (is_scattered ? 0.3 : cuts_sectors ? 0.019 : 0.0034);
-  const double products =
-      tiles.by_groups ? 0.17 + 0.0063 * lhs_kib
-                      : lhs_kib * 0.0044 * real(tiles.warps_n) +
-                            real(sizes.steps * tiles.fragments_m) *
-                                (0.038 + 0.0024 * real(tiles.fragments_n * ceil_div(warps, 4))) +
-                            7e-4 * real(warps * sizes.steps * tiles.fragments_n);
-  const double owned = real(sizes.owned_rows * sizes.columns);
-  const double meeting =
-      tiles.split == 1 ? 5.3e-5 * real(sizes.sources) * owned
-                       : 2.6e-4 * real(sizes.sources) * owned + (tiles.split > 4 ? 0.98 : 0.57);
-  const double epilogue = owned * real(setting.epilogue_cost + 4) * (2.8e-6 + 8e-6 / real(warps));
-  const double block = 0.02 + 0.008 * real(warps) + staging + products + meeting + epilogue;
-  const double traffic = 0.0088 * (lhs_kib + rhs_kib) * real(blocks) / setting.multiprocessors;
-  return 1 + traffic + real(ceil_div(blocks, usable)) * block;
+  TileTerms terms{.launches = 1,
+                  .traffic_kib = (lhs_kib + rhs_kib) * real(blocks) / multiprocessors,
+                  .blocks = waves,
+                  .warps = waves * real(warps)};
+  (is_scattered   ? terms.scattered_staged_kib
+   : cuts_sectors ? terms.cut_staged_kib
+                  : terms.staged_kib) = waves * rhs_kib;
+  if (tiles.by_groups) {
+    terms.group_blocks = waves;
+    terms.group_lhs_kib = waves * lhs_kib;
+  } else {
+    terms.warp_lhs_kib = waves * lhs_kib * real(tiles.warps_n);
+    terms.lhs_fragments = waves * real(sizes.steps * tiles.fragments_m);
+    terms.scheduler_products = terms.lhs_fragments * real(tiles.fragments_n * ceil_div(warps, 4));
+    terms.rhs_fragments = waves * real(warps * sizes.steps * tiles.fragments_n);
+  }
+  const double owned = waves * real(sizes.owned_rows * sizes.columns);
+  (tiles.split == 1 ? terms.block_sums : terms.cluster_sums) = real(sizes.sources) * owned;
+  if (tiles.split > 1) (tiles.split > 4 ? terms.large_clusters : terms.small_clusters) = waves;
+  terms.epilogue_instructions = owned * real(setting.epilogue_cost + 4);
+  terms.epilogue_instructions_per_warp = terms.epilogue_instructions / real(warps);
+  return terms;
 }
 
 // Without warps, fragments or blocks that would have nothing to do.
@@ -60,13 +67,15 @@ bool is_lean(const Contraction& contraction, const Tiles& tiles, const TileSizes
 std::vector<RankedTiles> rank(const Contraction& contraction, const TileSetting& setting,
                               bool wide) {
   const int64_t most_split =
-      wide ? 1 : std::min<int64_t>(setting.limits.cluster_blocks, kMostSplit);
+      wide ? 1 : std::min<int64_t>(setting.machine.cluster_blocks, kMostSplit);
+  const CostModel costs(setting.machine);
   std::vector<RankedTiles> ranked;
   const auto consider = [&](const Tiles& tiles) {
     const TileSizes sizes(contraction, tiles);
-    if (sizes.shared_bytes > setting.limits.shared_bytes) return;
+    if (sizes.shared_bytes > setting.machine.shared_bytes) return;
     if (wide ? sizes.grid[2] > 1 : !is_lean(contraction, tiles, sizes)) return;
-    ranked.push_back({tiles, estimate_microseconds(contraction, tiles, sizes, setting)});
+    const TileTerms terms = terms_of(contraction, tiles, sizes, setting);
+    ranked.push_back({tiles, terms, costs.contraction(terms)});
   };
   Tiles t;
   for (t.warps_m = 1; t.warps_m <= kMostWarps; t.warps_m *= 2) {
@@ -81,7 +90,7 @@ std::vector<RankedTiles> rank(const Contraction& contraction, const TileSetting&
       }
     }
   }
-  if (setting.limits.warp_groups && !wide && contraction.dtype != DType::kF32) {
+  if (setting.machine.warp_groups && !wide && contraction.dtype != DType::kF32) {
     for (const auto& [warps_m, warps_k] : {std::pair(4, 1), std::pair(4, 2), std::pair(8, 1)}) {
       for (t = {warps_m, 1, warps_k, 1, 4, 1, true}; t.fragments_n <= 8; t.fragments_n *= 2) {
         for (t.split = 1; t.split <= most_split; t.split *= 2) consider(t);

@@ -5,7 +5,7 @@
 
 #include "ir/contraction.h"
 #include "kernel/stage_code.h"
-#include "plan/target.h"
+#include "machine/target.h"
 #include "stages/stage.h"
 
 namespace reprise::stages {
@@ -46,8 +46,7 @@ struct TileSizes {
 
 // What the choice of tiles depends on, beside the contraction.
 struct TileSetting {
-  int multiprocessors = 1;
-  KernelLimits limits;
+  Machine machine;
   // Whether the taps of a window are neighbours in rhs.
   bool rhs_has_taps_last = false;
   int64_t epilogue_cost = 0;
@@ -55,6 +54,7 @@ struct TileSetting {
 
 struct RankedTiles {
   Tiles tiles;
+  TileTerms terms;
   double microseconds;
 };
 

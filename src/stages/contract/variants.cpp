@@ -16,21 +16,12 @@ namespace {
 constexpr size_t kMostVariants = 4;
 constexpr double kHopeless = 1.25;
 constexpr size_t kMostAttentionVariants = 3;
-// What one instruction on one element costs in the softmax.
-constexpr double kElementMicroseconds = 6e-6;
-constexpr double kJoiningGainMicroseconds = 3;
-// The rate at which one multiprocessor writes scores and reads them again.
-constexpr double kBytesPerMicrosecond = 10e3;
 
 struct Ranker {
   const PrivateValues& privates;
-  int multiprocessors;
-  const KernelLimits& limits;
+  const Machine& machine;
 
-  TileSetting setting(const Stage& stage) const {
-    return {multiprocessors, limits, rhs_layout(stage, privates) == RhsLayout::kTapsLast,
-            stage.cost};
-  }
+  TileSetting setting(const Stage& stage) const { return tile_setting(stage, privates, machine); }
 
   // The estimate is rough, so it picks only among tilings that differ in their warps alone.
   std::vector<Tilings> for_contraction(const Stage& stage) const {
@@ -38,7 +29,7 @@ struct Ranker {
     std::vector<Tilings> tilings;
     std::set<std::tuple<int64_t, int64_t, int64_t, int64_t>> seen;
     const std::vector<RankedTiles> ranked = rank_tiles(contraction, setting(stage));
-    for (const auto& [tiles, microseconds] : ranked) {
+    for (const auto& [tiles, terms, microseconds] : ranked) {
       if (microseconds > kHopeless * ranked[0].microseconds) break;
       const TileSizes sizes(contraction, tiles);
       if (!seen.emplace(sizes.rows, sizes.grid[2], tiles.split, tiles.by_groups ? sizes.threads : 0)
@@ -78,13 +69,18 @@ struct Ranker {
     }
     const auto buffers = std::ssize(stages[0].outputs) + std::ssize(stages[1].outputs) + 3;
     const Blocks seconds = best_wide_tiles(stages[2]);
-    // Tiles of whole rows may be too few to fill the card. Three kernels would also store the rows
-    // twice, and each of the two estimates of a joined one counts a launch.
-    const double apart = quickest(stages[0]) + quickest(stages[2]) + kJoiningGainMicroseconds +
-                         static_cast<double>(stages[1].elements * stages[1].cost) *
-                             kElementMicroseconds / multiprocessors +
-                         static_cast<double>(stages[1].shape.outer * passed_row_bytes) /
-                             kBytesPerMicrosecond / multiprocessors;
+    const CostModel costs(machine);
+    const int multiprocessors = machine.multiprocessors;
+    // With few warps, a softmax issues at about two thirds of the full rate.
+    const auto softmax_us = [&](int64_t elements) {
+      return 1.5 * costs.issue(static_cast<double>(elements * stages[1].cost));
+    };
+    // Tiles of whole rows may be too few to fill the card. Apart, the rows are written and read
+    // again, and there are two more kernels: the estimate of a joined one counts two launches too.
+    const double apart =
+        quickest(stages[0]) + quickest(stages[2]) + 2 * costs.kernel_boundary() +
+        softmax_us(stages[1].elements) / multiprocessors +
+        costs.spread(0, 6 * static_cast<double>(stages[1].shape.outer * passed_row_bytes));
     std::multimap<double, Tilings> ranked;
     for (const auto& [block, first] : best_wide_tiles(stages[0])) {
       const auto [threads, rows] = block;
@@ -95,12 +91,10 @@ struct Ranker {
       const TileSizes sizes(scores, first.tiles);
       const int64_t bytes = sizes.shared_bytes + TileSizes(mix, second->second.tiles).shared_bytes +
                             rows * passed_row_bytes + kSharedLineBytes * buffers;
-      if (bytes > limits.shared_bytes) continue;
-      const int64_t row_work =
-          ceil_div(product(sizes.grid), multiprocessors) * rows * scores.n * stages[1].cost;
-      const double joined =
-          first.microseconds + second->second.microseconds +
-          static_cast<double>(row_work) * kElementMicroseconds * (threads < 256 ? 1.5 : 1);
+      if (bytes > machine.shared_bytes) continue;
+      const int64_t elements = ceil_div(product(sizes.grid), multiprocessors) * rows * scores.n;
+      const double joined = first.microseconds + second->second.microseconds +
+                            softmax_us(elements) * (threads < 256 ? 1.5 : 1);
       if (joined > apart) continue;
       ranked.emplace(joined, Tilings{{.tiles = first.tiles},
                                      {.tile_rows = rows, .group_rows = scores.m},
@@ -122,9 +116,14 @@ std::string describe(const Contraction& c) {
 
 }  // namespace
 
+TileSetting tile_setting(const Stage& stage, const PrivateValues& privates,
+                         const Machine& machine) {
+  return {machine, rhs_layout(stage, privates) == RhsLayout::kTapsLast, stage.cost};
+}
+
 std::vector<Tilings> rank_tilings(const std::vector<Stage>& stages, const PrivateValues& privates,
-                                  int multiprocessors, const KernelLimits& limits) {
-  const Ranker ranker{privates, multiprocessors, limits};
+                                  const Machine& machine) {
+  const Ranker ranker{privates, machine};
   return stages.size() == 1 ? ranker.for_contraction(stages[0]) : ranker.for_attention(stages);
 }
 

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "plan/target.h"
+#include "machine/target.h"
 #include "stages/stage.h"
 
 namespace reprise::stages {

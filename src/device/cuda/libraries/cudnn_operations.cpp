@@ -136,7 +136,7 @@ fe::Operation_v8 pointwise(const Step& step, DType dtype, const fe::Tensor_v8& i
 }  // namespace
 
 fe::OperationGraph_v8 describe_to_cudnn(cudnnHandle_t handle, const ConvolutionProblem& problem) {
-  if (!machine::has_even_padding(problem)) throw RunError("its padding is uneven");
+  if (!has_even_padding(problem)) throw RunError("its padding is uneven");
   const auto shapes = in_operand_order(
       problem.kind, Shape(problem.batch, problem.image, problem.in_channels),
       Shape(problem.out_channels, problem.window, problem.in_channels / problem.groups),

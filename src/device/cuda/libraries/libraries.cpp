@@ -45,7 +45,7 @@ std::list<Libraries::Entry>& Libraries::offer(Shelf& shelf, const LibraryProblem
   }
   std::vector<Candidate> candidates;
   try {
-    if (machine::has_library_types(problem) && shelf.suits(problem)) {
+    if (has_library_types(problem) && shelf.suits(problem)) {
       candidates = opened(shelf).candidates(problem);
     }
   } catch (const RunError& error) {

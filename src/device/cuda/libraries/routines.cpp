@@ -18,7 +18,7 @@ const RoutineCall& Routines::prepared(const Routine& routine) {
 }
 
 std::optional<int64_t> Routines::scratch_for(const Routine& routine) {
-  if (!machine::is_worth_a_gpu_call(routine)) return std::nullopt;
+  if (!is_worth_a_gpu_call(routine)) return std::nullopt;
   const std::scoped_lock lock(mutex_);
   try {
     return prepared(routine).scratch_bytes;

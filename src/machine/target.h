@@ -5,10 +5,11 @@
 #include <string>
 #include <vector>
 
+#include "machine/cost_model.h"
 #include "plan/library_problem.h"
 #include "plan/plan.h"
 
-namespace reprise::inline plan {
+namespace reprise::inline machine {
 
 struct LibraryChoice {
   std::string algorithm;
@@ -34,29 +35,14 @@ struct KernelProblem {
 // In place of a variant's number.
 inline constexpr int kRivalIsFaster = -1;
 
-// What one kernel may use.
-struct KernelLimits {
-  int shared_bytes = 48 << 10;
-  // 1 where there are no clusters.
-  int cluster_blocks = 1;
-  bool cooperative = false;
-  // Whether a barrier costs about what it does on a GPU. Those of fibers do not.
-  bool quick_barriers = false;
-  // Whether generated contractions can pay. The host only emulates their instructions.
-  bool tensor_cores = false;
-  // Whether four warps can multiply together, straight from shared memory.
-  bool warp_groups = false;
-  // How long a kernel may take, where a display's watchdog ends those that take seconds. Else 0.
-  double microseconds = 0;
-};
-
 // What the compiler asks of a device, or of a tuner that stands in front of one.
 class Target {
  public:
   virtual ~Target() = default;
 
-  virtual int multiprocessors() const = 0;
-  virtual KernelLimits kernel_limits() const { return {}; }
+  virtual Machine machine() const = 0;
+  int multiprocessors() const { return machine().multiprocessors; }
+  CostModel costs() const { return CostModel(machine()); }
 
   // Whether a library offers anything for the problem. This runs nothing, and asking again is
   // cheap. It is false for a problem that choose_algorithms() has found nothing for.
@@ -77,4 +63,4 @@ class Target {
   }
 };
 
-}  // namespace reprise::inline plan
+}  // namespace reprise::inline machine

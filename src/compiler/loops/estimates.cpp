@@ -1,4 +1,4 @@
-#include "compiler/loops/cycles.h"
+#include "compiler/loops/estimates.h"
 
 #include <algorithm>
 #include <unordered_map>
@@ -14,29 +14,10 @@ using Home = kernel::Storage::Home;
 constexpr double kUnknownTurns = 32;
 // Searches and retries within a turn mostly end sooner.
 constexpr double kUnknownInnerTurns = 8;
-constexpr double kKernelCycles = 1.0 * kCyclesPerMicrosecond;
-constexpr double kMatmulCycles = 3.3 * kCyclesPerMicrosecond;
-constexpr double kConditionalNodeCycles = 4.1 * kCyclesPerMicrosecond;
-constexpr double kGridBarrierCycles = 1.1 * kCyclesPerMicrosecond;
-constexpr double kClusterExchangeCycles = 0.35 * kCyclesPerMicrosecond;
-constexpr double kGridExchangeCycles = 0.5 * kCyclesPerMicrosecond;
-constexpr double kExchangeCyclesPerBlock = 4;
-constexpr double kBlockBarrierCycles = 0.04 * kCyclesPerMicrosecond;
-
-constexpr double kSharedLatency = 30;
-constexpr double kCacheLatency = 400;
 constexpr int64_t kNearestCacheBytes = 16 << 10;
-// A lone warp waits for most of its instructions' operands.
-constexpr double kCyclesPerDependentInstruction = 2.5;
 // Private arrays that are large or indexed by variables live in the cache, not in registers.
 constexpr double kSpillingSlowdown = 4;
 constexpr int64_t kRegisterBytes = 768;
-
-// These rates are those of one multiprocessor.
-constexpr double kInstructionsPerCycle = 128;
-constexpr double kMatmulProductsPerCycle = 768;
-constexpr double kCacheBytesPerCycle = 32;
-constexpr double kSharedWordsPerCycle = 16;
 constexpr int64_t kResidentThreads = 1024;
 
 // What one block takes if it is alone, and what it takes of a multiprocessor's time.
@@ -52,17 +33,18 @@ struct Load {
 
 class KernelModel {
  public:
-  explicit KernelModel(const stages::PersistentProgram& kernel)
-      : kernel_(kernel),
+  KernelModel(const stages::PersistentProgram& kernel, const CostModel& costs)
+      : costs_(costs),
+        kernel_(kernel),
         program_(kernel.program),
         is_thread_(program_.geometry.scope == kernel::Scope::kThread) {}
 
   Load of(const kernel::Tasks& tasks, double unknown_turns = kUnknownTurns) const {
     Load load;
     for (const kernel::Task& task : tasks) {
-      load.latency += wait_cycles(task.wait);
+      load.latency += wait_us(task.wait);
       if (task.kind == kernel::Task::Kind::kStage) load.add(of_stage(task), 1);
-      if (task.kind == kernel::Task::Kind::kExchange) load.latency += exchange_cycles(task);
+      if (task.kind == kernel::Task::Kind::kExchange) load.latency += exchange_us(task);
       if (task.kind == kernel::Task::Kind::kCopy) load.add(of_copy(task), 1);
       for (const kernel::Tasks& body : task.bodies) {
         const double turns =
@@ -76,30 +58,26 @@ class KernelModel {
   }
 
  private:
-  double wait_cycles(kernel::Task::Wait wait) const {
+  double wait_us(kernel::Task::Wait wait) const {
     if (wait != kernel::Task::Wait::kTeam)
-      return wait == kernel::Task::Wait::kBlock ? kBlockBarrierCycles : 0;
-    return program_.geometry.scope == kernel::Scope::kCluster ? kClusterBarrierCycles
-                                                              : kGridBarrierCycles;
+      return wait == kernel::Task::Wait::kBlock ? costs_.prices().block_barrier : 0;
+    return program_.geometry.scope == kernel::Scope::kCluster ? costs_.prices().cluster_barrier
+                                                              : costs_.prices().grid_barrier;
   }
 
-  double exchange_cycles(const kernel::Task& task) const {
+  double exchange_us(const kernel::Task& task) const {
     double bytes = 0;
     for (const int storage : task.writes)
       bytes += static_cast<double>(program_.storages[storage].type.bytes());
-    // With their tags. All blocks poll the same lines.
-    const bool is_grid = program_.geometry.scope == kernel::Scope::kGrid;
-    return (is_grid ? kGridExchangeCycles : kClusterExchangeCycles) +
-           2 * bytes / kCacheBytesPerCycle +
-           kExchangeCyclesPerBlock * static_cast<double>(program_.geometry.blocks);
+    const kernel::Geometry& geometry = program_.geometry;
+    return costs_.exchange(geometry.scope == kernel::Scope::kGrid, geometry.blocks, bytes);
   }
 
   Load of_instructions(double each, int64_t threads, double bytes) const {
     const auto issued =
         static_cast<double>(is_thread_ ? 1 : round_up(threads, kernel::kWarpThreads));
-    const double occupation =
-        std::max(each * issued / kInstructionsPerCycle, bytes / kCacheBytesPerCycle);
-    return {std::max(each * kCyclesPerDependentInstruction, occupation), occupation};
+    const double occupation = std::max(costs_.issue(each * issued), costs_.through_cache(bytes));
+    return {std::max(costs_.issue_alone(each), occupation), occupation};
   }
 
   Load of_copy(const kernel::Task& task) const {
@@ -109,7 +87,7 @@ class KernelModel {
   }
 
   // A map's threads each read words of their own, often with conflicts between banks.
-  double shared_memory_cycles(const kernel::Task& task) const {
+  double shared_memory_us(const kernel::Task& task) const {
     if (task.is_repeated || !kernel_.stage_of(task).reductions.empty()) return 0;
     double words = static_cast<double>(kernel_.stage_of(task).elements * std::ssize(task.writes));
     for (size_t i = 0; i < task.reads.size(); ++i) {
@@ -117,22 +95,22 @@ class KernelModel {
       if (storage.home == Home::kShared)
         words += task.code->parameters[i].loads * task.code->threads;
     }
-    return words / kSharedWordsPerCycle;
+    return costs_.through_shared_memory(words);
   }
 
   Load of_stage(const kernel::Task& task) const {
     double bytes = 0;
-    double latency = task.is_repeated ? 0 : kSharedLatency;
+    double latency = task.is_repeated ? 0 : costs_.shared_latency();
     for (size_t i = 0; i < task.reads.size(); ++i) {
       const kernel::Storage& storage = program_.storages[task.reads[i]];
       if (storage.home != Home::kArgument && storage.home != Home::kExchange) continue;
       if (task.code->parameters[i].loads <= 0) continue;
       // A team's barrier empties the nearest cache.
       if (program_.geometry.blocks == 1 && storage.type.bytes() <= kNearestCacheBytes) {
-        latency = std::max(latency, kSharedLatency);
+        latency = std::max(latency, costs_.shared_latency());
         continue;
       }
-      latency = kCacheLatency;
+      latency = costs_.cache_latency();
       const double loaded = task.code->parameters[i].loads * static_cast<double>(task.code->tiles) *
                             task.code->threads;
       bytes += std::min(loaded, static_cast<double>(storage.type.elements())) *
@@ -145,16 +123,17 @@ class KernelModel {
     }
     Load load = of_instructions(
         each, task.is_repeated ? program_.geometry.threads : task.code->threads, bytes);
-    load.latency = std::max(load.latency, shared_memory_cycles(task)) + latency;
+    load.latency = std::max(load.latency, shared_memory_us(task)) + latency;
     return load;
   }
 
+  const CostModel& costs_;
   const stages::PersistentProgram& kernel_;
   const kernel::KernelProgram& program_;
   bool is_thread_;
 };
 
-double throughput_cycles(const fusion::Step& step, double multiprocessors) {
+double throughput_us(const fusion::Step& step, const CostModel& costs) {
   double instructions = 0;
   double bytes = 0;
   for (const stages::Stage& stage : step.stages) {
@@ -166,35 +145,34 @@ double throughput_cycles(const fusion::Step& step, double multiprocessors) {
       }
     }
   }
-  return std::max(instructions / kInstructionsPerCycle, bytes / kCacheBytesPerCycle) /
-         multiprocessors;
+  return costs.spread(instructions, bytes);
 }
 
 // Independent steps wait for their launches side by side, but share the multiprocessors.
-double region_cycles(const fusion::Steps& region, const Target& target) {
-  const double multiprocessors = target.multiprocessors();
+double region_us(const fusion::Steps& region, const Target& target) {
+  const CostModel costs = target.costs();
   std::unordered_map<const Value*, double> ready;
   double longest_path = 0;
   double busy = 0;
   for (const fusion::Step& step : region.steps) {
-    double own = kKernelCycles;
+    double own = costs.prices().kernel;
     if (step.op == nullptr) {
-      busy += throughput_cycles(step, multiprocessors);
+      busy += throughput_us(step, costs);
     } else if (step.op->kind == OpKind::kLoop) {
-      own = step.op->attributes.has("cycles")
-                ? static_cast<double>(step.op->attributes.integer("cycles"))
-                : graph_cycles(step, target);
+      own = step.op->attributes.has("nanoseconds")
+                ? 1e-3 * static_cast<double>(step.op->attributes.integer("nanoseconds"))
+                : graph_us(step, target);
       if (!is_counted(*step.op)) own *= kUnknownInnerTurns / kUnknownTurns;
     } else if (step.op->kind == OpKind::kCase) {
-      own = kConditionalNodeCycles;
+      own = costs.prices().conditional_node;
       for (const fusion::Steps& branch : step.regions) {
-        own += region_cycles(branch, target) / static_cast<double>(step.regions.size());
+        own += region_us(branch, target) / static_cast<double>(step.regions.size());
       }
     } else {
       const MatmulProblem problem = passes::matmul_problem(*step.op);
-      own = kMatmulCycles;
-      busy += static_cast<double>(problem.batch * problem.m * problem.n) *
-              static_cast<double>(problem.k) / kMatmulProductsPerCycle / multiprocessors;
+      own = costs.prices().library_call;
+      busy += costs.library_products(static_cast<double>(problem.batch * problem.m * problem.n) *
+                                     static_cast<double>(problem.k));
     }
     double start = 0;
     for (const ValueList* values : {&step.reads, &step.overwritten}) {
@@ -212,22 +190,24 @@ double expected_turns(const Op& loop) {
   return is_counted(loop) ? static_cast<double>(trip_count(loop)) : kUnknownTurns;
 }
 
-double kernel_cycles(const stages::PersistentProgram& kernel, const Target& target) {
+double kernel_us(const stages::PersistentProgram& kernel, const Target& target) {
   const kernel::KernelProgram& program = kernel.program;
   const kernel::Geometry& geometry = program.geometry;
-  const Load load = KernelModel(kernel).of(program.tasks);
+  const CostModel costs = target.costs();
+  const Load load = KernelModel(kernel, costs).of(program.tasks);
   const int64_t workers = ceil_div(geometry.groups() * geometry.blocks, target.multiprocessors());
   int64_t resident = kResidentThreads / geometry.threads;
   if (program.shared_bytes > 0) {
-    resident = std::min(resident, target.kernel_limits().shared_bytes / program.shared_bytes);
+    resident = std::min(resident, target.machine().shared_bytes / program.shared_bytes);
   }
-  return kKernelCycles + std::max(load.latency * static_cast<double>(ceil_div(workers, resident)),
-                                  load.occupation * static_cast<double>(workers));
+  return costs.prices().kernel +
+         std::max(load.latency * static_cast<double>(ceil_div(workers, resident)),
+                  load.occupation * static_cast<double>(workers));
 }
 
-double graph_cycles(const fusion::Step& loop, const Target& target) {
-  const double test = is_counted(*loop.op) ? 0 : kConditionalNodeCycles;
-  return expected_turns(*loop.op) * (test + region_cycles(loop.regions[0], target));
+double graph_us(const fusion::Step& loop, const Target& target) {
+  const double test = is_counted(*loop.op) ? 0 : target.machine().prices.conditional_node;
+  return expected_turns(*loop.op) * (test + region_us(loop.regions[0], target));
 }
 
 }  // namespace reprise::compiler

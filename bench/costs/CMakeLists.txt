@@ -1,0 +1,2 @@
+add_executable(measure_tilings tilings.cpp)
+target_link_libraries(measure_tilings PRIVATE reprise_compiler reprise_formats reprise_tune)
