@@ -36,12 +36,15 @@ DebugOptions DebugOptions::parse(std::string_view text) {
           debug_choice<Contractions>(option, {"auto", "library", "generated", "flash"});
     } else if (option == "old_gpu") {
       options.old_gpu = true;
+    } else if (option == "like_a_gpu") {
+      options.like_a_gpu = true;
     } else if (option == "verify_passes") {
       options.verify_passes = true;
     } else {
-      throw InputError(strf(
-          "REPRISE_DEBUG has '{}': expected loop_rung=, contractions=, old_gpu or verify_passes",
-          option));
+      throw InputError(
+          strf("REPRISE_DEBUG has '{}': expected loop_rung=, contractions=, old_gpu, like_a_gpu or "
+               "verify_passes",
+               option));
     }
   }
   return options;

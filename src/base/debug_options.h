@@ -19,6 +19,8 @@ struct DebugOptions {
   Contractions contractions = Contractions::kAuto;
   // A GPU uses nothing that came with sm_90.
   bool old_gpu = false;
+  // The host gets the kinds of kernel that a GPU would, though it runs them slowly.
+  bool like_a_gpu = false;
   bool verify_passes = false;
 
   // Of "loop_rung=block,verify_passes". Throws an InputError that says what is expected.

@@ -61,7 +61,12 @@ struct Routine {
   auto operator<=>(const Routine&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
-// The scratch that a library needs for a routine, or nothing if none should do it.
-using RoutineOffer = std::function<std::optional<int64_t>(const Routine&)>;
+// What a device has for routines, beside their expansions into plain ops.
+struct RoutineOffer {
+  // The scratch that a library needs, or nothing if none should do it. Empty without libraries.
+  std::function<std::optional<int64_t>(const Routine&)> scratch_for;
+  // The shared memory in which a block may factorize a matrix.
+  int64_t block_bytes = 0;
+};
 
 }  // namespace reprise

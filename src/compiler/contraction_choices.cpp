@@ -17,7 +17,7 @@ constexpr double kMostMicrosecondsOfBatches = 12;
 // reach the bandwidth that cuDNN's kernels with steps do not.
 constexpr int64_t kShortSumBytes = 2 * kernel::kSharedLineBytes;
 // One tile holds these, so each weight is read and converted once.
-constexpr int64_t kMostRowsOfAWidening = 64;
+constexpr int64_t kFewRows = 64;
 // With fewer, the smaller tiles of contractions fill the card better.
 constexpr int64_t kFlashRowsPerMultiprocessor = 32;
 
@@ -40,8 +40,8 @@ bool ContractionChoices::spares_steps(const Contraction& c) {
   return c.taps() <= 1 && c.k * storage_bytes(c.dtype) <= kShortSumBytes && insist_on(c);
 }
 
-void ContractionChoices::spare_widening(const Contraction& c) {
-  if (c.m <= kMostRowsOfAWidening && !c.lhs_transposed) insist_on(c);
+void ContractionChoices::spare_preparing(const Contraction& c) {
+  if (c.m <= kFewRows && !c.lhs_transposed) insist_on(c);
 }
 
 bool ContractionChoices::insist_on(const Contraction& c) {

@@ -22,8 +22,8 @@ class ContractionChoices {
   // Whether one that a library would need steps for is generated, though too large otherwise.
   bool spares_steps(const Contraction& contraction);
 
-  // So is one of few rows for which a library would need its rhs widened in memory.
-  void spare_widening(const Contraction& contraction);
+  // So is one of few rows for which a library would need its rhs widened or moved in memory.
+  void spare_preparing(const Contraction& contraction);
 
   // Whether any can be.
   bool are_generated() const {

@@ -45,14 +45,20 @@ void check_scalar_regions(const Region& body, const Module& module) {
   });
 }
 
+RoutineOffer routines_of(Target& target) {
+  const Machine machine = target.machine();
+  return {[&](const Routine& routine) { return target.scratch_for(routine); },
+          machine.quick_barriers ? machine.shared_bytes : 0};
+}
+
 void fuse_convolution_epilogues(Lowering& it) {
   fuse_epilogues(it.body, OpKind::kLibraryConvolution, it.target, std::ref(it.contractions),
                  [&](const Contraction& one) { return it.contractions.spares_steps(one); });
 }
 
 void fuse_matmul_epilogues(Lowering& it) {
-  for (const Contraction& one : products_with_widened_rhs(it.body))
-    it.contractions.spare_widening(one);
+  for (const Contraction& one : products_with_rhs_to_prepare(it.body))
+    it.contractions.spare_preparing(one);
   fuse_epilogues(it.body, OpKind::kMatmul, it.target, std::ref(it.contractions));
 }
 
@@ -97,7 +103,7 @@ constexpr std::array kPipeline{
     REPRISE_PASS(form_reduce_scatters, it.module.grid),
     REPRISE_PASS_IF(!it.options.fold_constants, hide_constants),
     REPRISE_PASS(lower_collectives, it.module.grid),
-    REPRISE_PASS(legalize, [&](const Routine& routine) { return it.target.scratch_for(routine); }),
+    REPRISE_PASS(legalize, routines_of(it.target)),
     REPRISE_PASS(clean_up),  // Trip counts and invariant carries show only once constants fold.
     REPRISE_PASS(lower_control_flow),
     REPRISE_PASS(batch_feeds),
@@ -113,7 +119,9 @@ constexpr std::array kPipeline{
     REPRISE_PASS(eliminate_dead_code),
     REPRISE_PASS(batch_sliced_products, it.target.costs()),
     REPRISE_PASS(lower_bitcasts),
+    REPRISE_PASS(lower_powers),
 
+    REPRISE_PASS_IF(it.contractions.are_generated(), generate_thin_convolutions, it.target),
     REPRISE_PASS(lower_convolutions, it.target),
     REPRISE_PASS(keep_channels_last),
     REPRISE_PASS(clean_up),  // Cancels the transposes between a convolution and its epilogue.
@@ -134,9 +142,13 @@ constexpr std::array kPipeline{
     REPRISE_PASS(eliminate_dead_code),
     Pass{"use_flash_attention", fuse_large_attention},
     in_loop_kernels_too(REPRISE_PASS(lower_dots, it.target)),  // Makes reductions.
-    in_loop_kernels_too(REPRISE_PASS(lower_sorts)),
+    in_loop_kernels_too(REPRISE_PASS(lower_top_k, it.target)),  // Makes sorts and reductions.
+    in_loop_kernels_too(REPRISE_PASS(lower_sorts, it.target)),
     in_loop_kernels_too(REPRISE_PASS(lower_select_and_scatter)),
     in_loop_kernels_too(REPRISE_PASS(clean_up)),
+    REPRISE_PASS(fuse_pairwise_reductions, it.target.costs()),
+    REPRISE_PASS(lay_out_scatters, it.target),
+    REPRISE_PASS(clean_up),
     Pass{"fuse_matmul_epilogues", fuse_matmul_epilogues},
     in_loop_kernels_too(REPRISE_PASS(lower_reductions, it.target)),
     REPRISE_PASS(hoist_invariant_layouts),

@@ -60,6 +60,8 @@ double elements_read(const Op& op, const Value* operand) {
   switch (op.kind) {
     case OpKind::kConcatenate:
     case OpKind::kContraction:
+    case OpKind::kRadixCount:
+    case OpKind::kRadixMove:
     case OpKind::kShare:
     case OpKind::kFlashAttention:
       return count(operand);
@@ -288,7 +290,9 @@ class Chooser {
     if (is_broadcast) return cost <= 2 || (repeats_little && cost <= 64);
     // About what a GPU computes in the time that storing and loading the element would take.
     const double affordable = 12.0 * std::max(storage_bytes(value->type.dtype), 2);
-    return (reads_no_more && cost <= affordable && !options_.on_chip) ||
+    // A gather of a few elements repeats only those.
+    const double repeated = std::min(demand.elements / elements - 1, 1.0);
+    return (reads_no_more && repeated * cost <= affordable && !options_.on_chip) ||
            (demand.rearranged && repeats_little && cost <= 160);
   }
 

@@ -155,6 +155,7 @@ AxisSource axis_source(const Op& op, int64_t axis, size_t operand) {
       return row(axis);
     case OpKind::kCustomCall:
       return same_if(is_batch_axis_of_call(op, axis));
+    case OpKind::kFactorize:
     case OpKind::kSortSteps:
     case OpKind::kMergeRuns:
       return same_if(axis == 0);

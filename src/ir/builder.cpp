@@ -195,6 +195,17 @@ Value* Builder::concatenate(const Values& pieces, int64_t axis) {
   return add_one(OpKind::kConcatenate, pieces, type, {{"dimension", axis}});
 }
 
+Value* Builder::take(Value* vector, Value* positions) {
+  return add_one(OpKind::kGather, {vector, positions}, {vector->type.dtype, positions->type.dims},
+                 {{"offset_dims", Dims{}},
+                  {"collapsed_slice_dims", Dims{0}},
+                  {"operand_batching_dims", Dims{}},
+                  {"start_indices_batching_dims", Dims{}},
+                  {"start_index_map", Dims{0}},
+                  {"index_vector_dim", positions->type.rank()},
+                  {"slice_sizes", Dims{1}}});
+}
+
 Value* Builder::dot(Value* lhs, Value* rhs, DType dtype, Attributes attributes) {
   const auto free_sizes = [&](const Value* operand, const std::string& side) {
     const Dims used = concat(attributes.dims(side + "_batching_dimensions"),

@@ -52,6 +52,8 @@ class Builder {
   Value* slice(Value* value, const Dims& starts, const Dims& sizes);
   Value* pad(Value* value, Value* fill, const Dims& low, const Dims& high, Dims interior = {});
   Value* concatenate(const Values& pieces, int64_t axis);
+  // The elements of a vector at these positions, in their shape.
+  Value* take(Value* vector, Value* positions);
 
   Value* dot(Value* lhs, Value* rhs, DType dtype, Attributes attributes);
   // `operands` are the inputs, then the initial values.

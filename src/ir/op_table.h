@@ -177,6 +177,7 @@ inline constexpr int kMathMap = kRealMathMap | kOnComplex;
   X(kToShard, "sdy.to_shard", 1, kAmongDevices) \
   X(kCollective, "reprise.collective", kVariadic, kInternal | kEffect) \
   X(kContraction, "reprise.contraction", 2, kInternal) \
+  X(kFactorize, "reprise.factorize", 1, kInternal) \
   X(kLibraryConvolution, "reprise.convolution", kVariadic, kInternal) \
   X(kLoop, "reprise.loop", kVariadic, kInternal) \
   X(kLoopKernel, "reprise.loop_kernel", kVariadic, kInternal) \
@@ -184,6 +185,8 @@ inline constexpr int kMathMap = kRealMathMap | kOnComplex;
   X(kMergeRuns, "reprise.merge_runs", kVariadic, kInternal) \
   X(kMove, "reprise.move", 1, kInternal) \
   X(kPart, "reprise.part", 1, kInternal) \
+  X(kRadixCount, "reprise.radix_count", kVariadic, kInternal) \
+  X(kRadixMove, "reprise.radix_move", kVariadic, kInternal) \
   X(kRoutine, "reprise.routine", kVariadic, kInternal) \
   X(kShare, "reprise.share", 1, kInternal) \
   X(kSortSteps, "reprise.sort_steps", kVariadic, kInternal) \

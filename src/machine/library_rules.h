@@ -10,6 +10,16 @@ namespace reprise::inline machine {
 
 // The libraries of all devices take the same types.
 inline bool has_library_types(const MatmulProblem& problem) {
+  if (storage_bytes(problem.input) == 1) {
+    const bool is_fp8 = problem.input == DType::kF8E4M3FN &&
+                        (is_narrow_float(problem.output) || problem.output == DType::kF32);
+    // Past that depth a sum could overflow, and tensor cores may saturate it.
+    const bool is_int8 =
+        problem.input == DType::kI8 && problem.output == DType::kI32 && problem.k < 1 << 17;
+    return (is_fp8 || is_int8) && !problem.lhs_transposed && problem.rhs_transposed &&
+           problem.k % MatmulProblem::kByteAlignment == 0 &&
+           problem.n % MatmulProblem::kByteAlignment == 0 && problem.epilogue == Epilogue{};
+  }
   const bool widens = is_narrow_float(problem.input) && problem.output == DType::kF32;
   return is_float(problem.input) && (problem.output == problem.input || widens);
 }

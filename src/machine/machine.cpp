@@ -13,6 +13,7 @@ Machine with_architecture(Machine machine, int compute_capability) {
   machine.cooperative = machine.quick_barriers = true;
   machine.tensor_cores = compute_capability >= 80;
   machine.warp_groups = compute_capability == 90;
+  machine.wide_atomics = compute_capability >= 90;
   machine.instructions_per_cycle = compute_capability == 80 ? 64 : 128;
   return machine;
 }

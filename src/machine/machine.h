@@ -22,6 +22,8 @@ struct Machine {
   bool tensor_cores = false;
   // Whether four warps can multiply together, straight from shared memory.
   bool warp_groups = false;
+  // Whether one atomic adds 16 bytes of floats.
+  bool wide_atomics = false;
   // How long a kernel may take, where a display's watchdog ends those that take seconds. Else 0.
   double longest_kernel_us = 0;
 

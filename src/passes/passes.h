@@ -5,7 +5,7 @@
 #include "passes/lower/generate_contractions.h"
 
 // Each pass takes a function body without calls and keeps its meaning. Most leave dead ops behind.
-// compiler.cpp fixes their order.
+// compiler/pipeline.cpp fixes their order.
 namespace reprise::passes {
 
 // Marks the constants outside scalar regions as unknown data.
@@ -34,10 +34,16 @@ void hoist_invariant_layouts(Region& body);
 // sums of f16 and bf16 accumulate in f32.
 void promote_accumulators(Region& body);
 
+// A power such as x ** -1.5 becomes a root, and multiplications or divisions.
+void lower_powers(Region& body);
+
 // A bitcast between types of different widths becomes shifts.
 void lower_bitcasts(Region& body);
 
-// A convolution becomes a library convolution between transposes, or stays as it is.
+// A convolution of very few channels is marked `is_thin`, and stays a map, or becomes a reduction.
+void generate_thin_convolutions(Region& body, const Target& target);
+
+// Any other convolution becomes a library convolution between transposes, or stays as it is.
 void lower_convolutions(Region& body, Target& target);
 
 // Moves the transposes behind convolutions down past the ops that work in any layout, until they
@@ -85,13 +91,23 @@ void lower_dots(Region& body, Target& target);
 // Gradients sum over axes of one element. As a map, that fuses with its neighbours.
 void lower_unit_reductions(Region& body);
 
-// Afterwards each reduction is over adjacent axes, may repeat its initial value, and has enough
-// results to occupy the device or is short. Those that may be reordered are marked `commutative`.
+// Sums over all pairs of two small sets, such as distances and forces, are restated so that fusion
+// stores no pairs. A reduction that one thread should make is marked `serial`.
+void fuse_pairwise_reductions(Region& body, const CostModel& costs);
+
+// Afterwards each other reduction is over adjacent axes, may repeat its initial value, and has
+// enough results to occupy the device or is short. Those that may be reordered are marked
+// `commutative`.
 void lower_reductions(Region& body, const Target& target);
 
-// Sort and top-k become a sorting network over short rows, or passes of a merge sort over long
-// ones.
-void lower_sorts(Region& body);
+// Top-k becomes maxima of groups, and sorts of the few groups that can hold the best.
+void lower_top_k(Region& body, const Target& target);
+
+// A sort becomes a network over short rows, or passes of a radix or a merge sort over long ones.
+void lower_sorts(Region& body, const Target& target);
+
+// Tells each scatter how threads share its updates: see stages/scatter/scatter_stage.cpp.
+void lay_out_scatters(Region& body, const Target& target);
 
 // select_and_scatter becomes a choice for each window, and a sum over the windows of each element.
 void lower_select_and_scatter(Region& body);

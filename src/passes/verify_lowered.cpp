@@ -2,7 +2,9 @@
 
 #include "base/text.h"
 #include "ir/contraction.h"
+#include "ir/factorization.h"
 #include "ir/flash_attention.h"
+#include "ir/radix_pass.h"
 #include "ir/routine_op.h"
 #include "ir/verifier.h"
 #include "ir/verifier_checker.h"
@@ -96,6 +98,33 @@ void check_sort_pass(const Checker& check) {
   check.expect_results(types_of(check.op().operands));
 }
 
+void check_radix_pass(const Checker& check) {
+  const bool moves = check.op().kind == OpKind::kRadixMove;
+  Types rows = types_of(check.op().operands);
+  const Dims& matrix = check.operand(0).dims;
+  const int64_t tiles = ceil_div(matrix.at(1), kRadixThreads * check.integer("items", 1, 64));
+  const TensorType counts{DType::kI32, {matrix[0], tiles, kRadixThreads}};
+  if (moves) {
+    rows.resize(rows.size() - 2);
+    const int64_t groups = ceil_div(tiles, check.op().attributes.integer("group"));
+    check.expect_operand(std::ssize(rows), counts);
+    check.expect_operand(std::ssize(rows) + 1,
+                         {DType::kI32, {matrix[0], groups + 1, kRadixThreads}});
+  }
+  Types element;
+  for (const TensorType& row : rows) {
+    check.expect_equal("the shape of the rows", matrix, row.dims);
+    element.push_back({row.dtype, {}});
+  }
+  check.expect_region(0, "the digit", element, {{DType::kU32, {}}});
+  check.expect_results(moves ? rows : Types{counts});
+}
+
+void check_factorize(const Checker& check) {
+  check.expect_equal("the rank of the stack", 3, check.operand(0).rank());
+  check.expect_results(result_types(factorization_of(check.op()), check.operand(0)));
+}
+
 void check_flash_attention(const Checker& check) {
   const FlashAttention attention = flash_attention_of(check.op());
   const Region& terms = check.op().regions[0];
@@ -181,12 +210,14 @@ bool check_lowered(const Checker& check) {
   switch (check.op().kind) {
     case OpKind::kCollective: return checked(0, check_lowered_collective);
     case OpKind::kContraction: return checked(0, check_generated_contraction);
+    case OpKind::kFactorize: return checked(0, check_factorize);
     case OpKind::kLibraryConvolution: return checked(0, check_library_convolution);
     case OpKind::kLoop: return checked(1, check_loop);
     case OpKind::kLoopKernel: return checked(0, check_loop_kernel);
     case OpKind::kMatmul: return checked(0, check_matmul);
     case OpKind::kMergeRuns: case OpKind::kSortSteps: return checked(1, check_sort_pass);
     case OpKind::kMove: return checked(0, check_move);
+    case OpKind::kRadixCount: case OpKind::kRadixMove: return checked(1, check_radix_pass);
     case OpKind::kRoutine: return checked(0, check_routine);
     case OpKind::kFlashAttention: return checked(1, check_flash_attention);
     case OpKind::kWindowScatter: return checked(1, check_window_scatter);

@@ -37,8 +37,12 @@ struct Epilogue {
 };
 
 // out[batch, m, n] = lhs[batch, m, k] x rhs[batch, k, n], all dense, row-major and not empty.
-// A transposed operand is stored with its last two axes exchanged. Sums are kept in f32 or wider.
+// A transposed operand is stored with its last two axes exchanged. Sums are kept in f32 or wider,
+// or in i32.
 struct MatmulProblem {
+  // With operands of int8 or FP8, k and n are multiples of this, and only rhs is transposed.
+  static constexpr int64_t kByteAlignment = 16;
+
   DType input = DType::kF32;
   DType output = DType::kF32;
   int64_t batch = 1;

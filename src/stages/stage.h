@@ -26,8 +26,11 @@ struct Stage {
     kUpdate,
     kScatter,
     kSort,
-    // One op too, but out of place.
+    // These hold one op too, but work out of place.
     kMerge,
+    kRadixCount,
+    kRadixMove,
+    kFactorize,
     // One contraction on tensor cores, and maps over its result.
     kContraction,
     // One op, which multiplies on tensor cores and sums over columns.

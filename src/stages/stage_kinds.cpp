@@ -11,6 +11,9 @@ void emit_update(StageWriter& writer);
 void emit_scatter(StageWriter& writer);
 void emit_sort(StageWriter& writer);
 void emit_merge(StageWriter& writer);
+void emit_radix_count(StageWriter& writer);
+void emit_radix_move(StageWriter& writer);
+void emit_factorize(StageWriter& writer);
 void emit_contraction(StageWriter& writer);
 Tiling fit_contraction(const Stage& stage, const Site& site);
 void emit_flash_attention(StageWriter& writer);
@@ -28,6 +31,9 @@ const std::vector<StageKind>& all_kinds() {
       {"scatter", emit_scatter, {OpKind::kScatter}},
       {"sort", emit_sort, {OpKind::kSortSteps}},
       {"merge", emit_merge, {OpKind::kMergeRuns}},
+      {"radix_count", emit_radix_count, {OpKind::kRadixCount}},
+      {"radix_move", emit_radix_move, {OpKind::kRadixMove}},
+      {"factorize", emit_factorize, {OpKind::kFactorize}},
       {"contraction", emit_contraction, {OpKind::kContraction}, true, fit_contraction},
       {"flash_attention", emit_flash_attention, {OpKind::kFlashAttention}},
   };

@@ -14,7 +14,6 @@ namespace {
 
 // Unrolling stops at about this many instructions.
 constexpr int64_t kCodeBudget = 4400;
-constexpr int64_t kResidentThreads = 2048;
 // The instructions that a thread could have run while it waits for a shuffle or a barrier.
 constexpr double kShuffleInstructions = 6;
 constexpr double kBarrierInstructions = 16;

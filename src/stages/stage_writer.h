@@ -40,6 +40,8 @@ StageCode emit_stage(const Stage& stage, const PrivateValues& privates, const Si
                      const Tiling& tiling = {});
 
 inline constexpr int kMapThreads = 128;
+// The most that a multiprocessor holds.
+inline constexpr int64_t kResidentThreads = 2048;
 
 // A place in a range that threads share out. Past the end, it is the last place and not `valid`,
 // so that all threads can run the same loads, shuffles and barriers.

@@ -47,8 +47,9 @@ Tolerance tolerance_of(DType input, DType output, bool tf32, int64_t terms) {
                                       : 0x1p-13 + 0x1p-22 * std::sqrt(count);
   const bool uses_tf32 = tf32 && input == DType::kF32;
   // Tensor cores truncate as they add, so their error grows with every term.
-  if (uses_tf32 || is_narrow_float(input)) share += std::min(0x1p-26 * count, 0x1p-6);
-  if (uses_tf32 || output == DType::kF16) share += 0x1p-7;
+  if (uses_tf32 || input < DType::kF32) share += std::min(0x1p-26 * count, 0x1p-6);
+  // Those for FP8 keep only 14 bits of a partial sum.
+  if (uses_tf32 || output == DType::kF16 || is_tiny_float(input)) share += 0x1p-7;
   if (output == DType::kBF16) share += 0x1p-5;
   return {share * typical_sum(terms), share / 2};
 }

@@ -38,7 +38,7 @@ class CudaDevice final : public Device {
         card.compute_capability < kDependentLaunchCapability) {
       state_.options.dependent_launch = false;
       machine_.cluster_blocks = 1;
-      machine_.warp_groups = false;
+      machine_.warp_groups = machine_.wide_atomics = false;
     }
     state_.never_cancelled = context().allocate_flag();
   }

@@ -5,6 +5,7 @@
 #include <map>
 #include <mutex>
 
+#include "base/debug_options.h"
 #include "base/error.h"
 #include "base/parallel.h"
 #include "base/text.h"
@@ -48,8 +49,14 @@ class HostDevice final : public Device {
   }
   std::string identity() const override { return strf("host ({})", library_platform()); }
   Machine machine() const override {
-    return {
-        .multiprocessors = 4, .shared_bytes = 64 << 10, .cluster_blocks = 2, .cooperative = true};
+    const bool is_like_a_gpu = DebugOptions::from_environment().like_a_gpu;
+    return {.multiprocessors = 4,
+            .shared_bytes = 64 << 10,
+            .cluster_blocks = 2,
+            .cooperative = true,
+            .quick_barriers = is_like_a_gpu,
+            .tensor_cores = is_like_a_gpu,
+            .wide_atomics = is_like_a_gpu};
   }
 
   double seconds_for(const std::function<void()>& queue_work) override {

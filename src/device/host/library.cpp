@@ -14,7 +14,7 @@ namespace {
 constexpr int64_t kPatchElements = int64_t{1} << 20;
 constexpr int64_t kInPadding = -1;
 
-// An operand as elements of T: itself, or a widened copy of a narrow float or of i8.
+// An operand as elements of T: itself, or a widened copy of a narrower float or of i8.
 template <typename T>
 class Input {
  public:
@@ -23,6 +23,9 @@ class Input {
     if (dtype == DType::kI8) {
       const auto* integers = reinterpret_cast<const int8_t*>(bytes);
       widened_.assign(integers, integers + count);
+    } else if (is_tiny_float(dtype)) {
+      for (int64_t i = 0; i < count; ++i)
+        widened_.push_back(static_cast<T>(float_from_bits(dtype, static_cast<uint8_t>(bytes[i]))));
     } else if (is_narrow_float(dtype)) {
       const auto* narrow = reinterpret_cast<const uint16_t*>(bytes);
       widened_.resize(count);
@@ -53,6 +56,11 @@ void produce(std::byte* out, DType dtype, int64_t count, const Accumulate& accum
   }
   std::vector<T> sums(count);
   accumulate(sums.data());
+  if (dtype == DType::kI32) {
+    std::ranges::transform(sums, reinterpret_cast<int32_t*>(out),
+                           [](T sum) { return static_cast<int32_t>(sum); });
+    return;
+  }
   std::ranges::transform(sums, reinterpret_cast<uint16_t*>(out),
                          [&](T sum) { return static_cast<uint16_t>(float_to_bits(dtype, sum)); });
 }
@@ -224,7 +232,8 @@ const Blocking& blocking_named(std::string_view name) {
 
 void run_library(const MatmulProblem& problem, const Blocking& blocking,
                  const LibraryOperands& operands) {
-  if (problem.input == DType::kF64) {
+  // Doubles hold every sum of bytes exactly.
+  if (problem.input == DType::kF64 || problem.input == DType::kI8) {
     multiply<double>(problem, blocking.panel, operands);
   } else {
     multiply<float>(problem, blocking.panel, operands);

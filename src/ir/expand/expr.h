@@ -16,7 +16,6 @@ using Exprs = std::vector<Expr>;
 // Where new ops go. It moves into the body of a loop while that is built.
 struct Cursor {
   Builder* builder;
-  // Empty where there are no libraries.
   RoutineOffer offer;
 
   Exprs wrap(const Values& values);

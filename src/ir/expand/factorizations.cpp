@@ -32,6 +32,8 @@ Expr reflect(const Expr& a, const Expr& v, const Expr& tau) {
 }  // namespace
 
 Expr cholesky(const Expr& a) {
+  if (suits_a_block(Factorization::kCholesky, a))
+    return where(a.positions(1) >= a.positions(2), in_a_block(Factorization::kCholesky, a)[0], 0);
   if (const auto done = by_library::cholesky(a)) return *done;
   const auto turn = [](const Expr& j, const Exprs& state) {
     const Expr& m = state[0];
@@ -60,6 +62,10 @@ Expr solve_triangular(const Expr& a, const Expr& b, bool lower, bool unit_diagon
 }
 
 Lu lu(const Expr& a) {
+  if (suits_a_block(Factorization::kLu, a)) {
+    const Exprs done = in_a_block(Factorization::kLu, a);
+    return {done[0], done[1]};
+  }
   if (const auto done = by_library::lu(a)) return *done;
   const int64_t steps = std::min(a.dim(1), a.dim(2));
   const auto turn = [](const Expr& j, const Exprs& state) {

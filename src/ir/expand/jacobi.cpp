@@ -68,7 +68,8 @@ struct Round {
 };
 
 // Sweeps until none rotates anything. Returns the matrix and the product of the rotations.
-Exprs iterate(const Expr& a, const std::function<Round(const Expr&)>& round) {
+Exprs iterate(Factorization kind, const Expr& a, const std::function<Round(const Expr&)>& round) {
+  if (suits_a_block(kind, a)) return in_a_block(kind, a);
   Cursor& cursor = a.cursor();
   const int64_t n = a.dim(2);
   const auto turn = [&](const Expr& /*i*/, const Exprs& state) {
@@ -137,15 +138,18 @@ Round one_sided_round(const Expr& a) {
 }  // namespace
 
 Eigh eigh(const Expr& a) {
-  if (const auto done = by_library::eigh(a)) return *done;
+  constexpr auto kKind = Factorization::kTwoSidedJacobi;
   const int64_t n = a.dim(1);
+  const int64_t even = round_up(n, 2);
+  if (!suits_a_block(kKind, a.pad_to(1, even).pad_to(2, even))) {
+    if (const auto done = by_library::eigh(a)) return *done;
+  }
   if (a.type().elements() == 0) return {a, real(diagonal(a))};
   const Expr whole = where(a.positions(1) >= a.positions(2), a, adjoint(a));
   const Expr scale = scale_of(whole);
   // A row and a column of zeros are never rotated.
-  const int64_t even = round_up(n, 2);
   const Exprs done =
-      iterate(divided(whole, scale).pad_to(1, even).pad_to(2, even), two_sided_round);
+      iterate(kKind, divided(whole, scale).pad_to(1, even).pad_to(2, even), two_sided_round);
   const Exprs order = sorted(real(diagonal(done[0])).slice(2, 0, n), "LT");
   return {take(done[1].slice(1, 0, n), 2, order[1]), order[0] * scale};
 }
@@ -157,13 +161,16 @@ Svd svd(const Expr& a, bool full_matrices) {
     const Svd turned = svd(adjoint(a), full_matrices);
     return {turned.v, turned.values, turned.u};
   }
-  if (const auto done = by_library::svd(a, full_matrices)) return *done;
+  constexpr auto kKind = Factorization::kOneSidedJacobi;
+  if (!suits_a_block(kKind, a.pad_to(2, round_up(n, 2)))) {
+    if (const auto done = by_library::svd(a, full_matrices)) return *done;
+  }
   const int64_t columns = full_matrices ? m : n;
   if (a.type().elements() == 0) {
     return {identity(a, m, columns), real(diagonal(a)), identity(a, n, n)};
   }
   const Expr scale = scale_of(a);
-  const Exprs done = iterate(divided(a, scale).pad_to(2, round_up(n, 2)), one_sided_round);
+  const Exprs done = iterate(kKind, divided(a, scale).pad_to(2, round_up(n, 2)), one_sided_round);
   const Exprs order = sorted(sqrt(squared_size(done[0].slice(2, 0, n)).sum(1)), "GT");
   // The columns are orthogonal now, but those of a zero singular value have no direction. Their QR
   // factorization supplies one, and the rest of a full basis.

@@ -1,12 +1,13 @@
 #pragma once
 
 #include "ir/expand/expr.h"
+#include "ir/factorization.h"
 
 // Factorizations of stacks of matrices, [batch, rows, columns], of f32, f64 or complex numbers. A
 // vector is [batch, 1, length]. The conventions are LAPACK's, but indices count from zero.
 namespace reprise::expand {
 
-// Up to this size a Cholesky, an LU or a triangular solve has no loop, so it fuses with its
+// Up to this size an expanded Cholesky, LU or triangular solve has no loop, so it fuses with its
 // neighbours.
 inline constexpr int64_t kLargestUnrolled = 32;
 
@@ -55,6 +56,10 @@ struct Svd {
 Svd svd(const Expr& a, bool full_matrices);
 
 // matrices.cpp
+
+// Whether a block can factorize such matrices, and would be quicker than an expansion.
+bool suits_a_block(Factorization factorization, const Expr& a);
+Exprs in_a_block(Factorization factorization, const Expr& a);
 
 Expr adjoint(const Expr& a);
 Expr identity(const Expr& like, int64_t rows, int64_t columns);

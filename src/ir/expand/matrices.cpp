@@ -5,6 +5,21 @@
 
 namespace reprise::expand {
 
+bool suits_a_block(Factorization factorization, const Expr& a) {
+  // One thread keeps a smaller matrix in its registers. A lane keeps every 32nd element of a row.
+  constexpr int64_t kFewestSteps = 9;
+  constexpr int64_t kMostColumns = 256;
+  return !is_complex(a.dtype()) && a.dim(0) > 0 && std::min(a.dim(1), a.dim(2)) >= kFewestSteps &&
+         a.dim(2) <= kMostColumns &&
+         shared_bytes(factorization, a.type()) <= a.cursor().offer.block_bytes;
+}
+
+Exprs in_a_block(Factorization factorization, const Expr& a) {
+  return a.cursor().wrap(a.builder().add(OpKind::kFactorize, {a.value()},
+                                         result_types(factorization, a.type()),
+                                         {{"factorization", static_cast<int64_t>(factorization)}}));
+}
+
 Expr adjoint(const Expr& a) { return conj(a.swap_axes(1, 2)); }
 
 Expr identity(const Expr& like, int64_t rows, int64_t columns) {

@@ -14,7 +14,7 @@ constexpr int64_t kLongestExpandedFft = 16;
 class Call {
  public:
   Call(Cursor& cursor, const Routine& routine, bool is_large) : cursor_(cursor), routine_(routine) {
-    if (is_large && cursor.offer) scratch_bytes_ = cursor.offer(routine);
+    if (is_large && cursor.offer.scratch_for) scratch_bytes_ = cursor.offer.scratch_for(routine);
   }
 
   bool is_offered() const { return scratch_bytes_.has_value(); }

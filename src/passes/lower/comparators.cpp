@@ -1,6 +1,8 @@
 #include "passes/lower/comparators.h"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <set>
 #include <string>
 #include <utility>
@@ -22,13 +24,18 @@ class OrderProver {
   }
 
   // Whether it is `<` or `>` of one function of each element.
-  bool compares_keys(const Value* verdict) {
+  bool compares_keys(const Value* verdict) { return side_of_first(verdict).has_value(); }
+
+  // Then, which of its operands is the first element's.
+  std::optional<int> side_of_first(const Value* verdict) {
     const Op* test = defined_by(verdict, OpKind::kCompare);
-    if (test == nullptr || (direction(*test) != "LT" && direction(*test) != "GT")) return false;
-    return std::ranges::any_of(std::initializer_list<int>{0, 1}, [&](int side) {
+    if (test == nullptr || (direction(*test) != "LT" && direction(*test) != "GT"))
+      return std::nullopt;
+    for (const int side : {0, 1}) {
       mirrored_.clear();
-      return mirror(test->operands[side], test->operands[1 - side]);
-    });
+      if (mirror(test->operands[side], test->operands[1 - side])) return side;
+    }
+    return std::nullopt;
   }
 
  private:
@@ -98,7 +105,68 @@ class OrderProver {
   std::set<std::pair<const Value*, const Value*>> mirrored_;
 };
 
+Value* bitcast(Builder& builder, Value* value, DType dtype) {
+  return builder.add_one(OpKind::kBitcastConvert, {value}, {dtype, value->type.dims});
+}
+
+// Among negative floats, a larger magnitude is a smaller number.
+Value* with_negatives_reversed(Builder& builder, Value* integers) {
+  const TensorType& type = integers->type;
+  Value* signs = builder.map(OpKind::kShiftRightArithmetic,
+                             {integers, builder.splat(type, bit_width(type.dtype) - 1)});
+  Value* magnitudes = builder.map(OpKind::kShiftRightLogical, {signs, builder.splat(type, 1)});
+  return builder.map(OpKind::kXor, {integers, magnitudes});
+}
+
+// As in as_strict_weak_order(), the zeros are equal, and NaN is the largest number.
+Value* without_twins(Builder& builder, Value* floats) {
+  Value* nan = builder.splat(floats->type, std::numeric_limits<double>::quiet_NaN());
+  return builder.map(OpKind::kSelect,
+                     {builder.compare("NE", floats, floats), nan,
+                      builder.map(OpKind::kAdd, {floats, builder.splat(floats->type, 0)})});
+}
+
 }  // namespace
+
+Value* to_ordered_integers(Builder& builder, Value* floats) {
+  const int bits = bit_width(floats->type.dtype);
+  const DType integer = bits == 16 ? DType::kI16 : bits == 32 ? DType::kI32 : DType::kI64;
+  return with_negatives_reversed(builder, bitcast(builder, floats, integer));
+}
+
+Value* from_ordered_integers(Builder& builder, Value* integers, DType dtype) {
+  return bitcast(builder, with_negatives_reversed(builder, integers), dtype);
+}
+
+std::optional<Region> radix_key(const Region& comparator) {
+  Region keys = clone_region(comparator);
+  const std::optional<int> side = OrderProver(keys).side_of_first(keys.results[0]);
+  if (!side) return std::nullopt;
+  const Op& test = *keys.results[0]->op;
+  const DType dtype = test.operands[0]->type.dtype;
+  if (is_tiny_float(dtype)) return std::nullopt;
+  keys.results = {test.operands[*side]};
+
+  Region region;
+  Values twice;
+  for (size_t i = 0; i < keys.arguments.size(); i += 2) {
+    twice.insert(twice.end(), 2, region.add_argument(keys.arguments[i]->type));
+  }
+  Builder builder(region);
+  Value* key = builder.splice(keys, twice)[0];
+  if (is_float(dtype)) {
+    const bool is_total = test.attributes.integer("total_order") != 0;
+    key = to_ordered_integers(builder, is_total ? key : without_twins(builder, key));
+  }
+  const int bits = 8 * storage_bytes(dtype);
+  const TensorType type{unsigned_dtype(bits).value(), {}};
+  key = builder.convert(key, type.dtype);
+  if (is_float(dtype) || is_signed(dtype))
+    key = builder.map(OpKind::kXor, {key, builder.splat(type, std::ldexp(1, bits - 1))});
+  const bool descends = (test.attributes.text("comparison_direction") == "GT") == (*side == 0);
+  region.results = {descends ? builder.map(OpKind::kNot, {key}) : key};
+  return region;
+}
 
 std::optional<Region> as_strict_weak_order(const Region& comparator) {
   Region order = clone_region(comparator);

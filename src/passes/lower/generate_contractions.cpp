@@ -15,6 +15,8 @@ namespace {
 constexpr int kMostCopiedOps = 32;
 // Enough for a conversion, an offset, a scale and their reshapes.
 constexpr int kMostWideningOps = 6;
+// Moving an rhs of so many times the size of lhs takes longer than the product.
+constexpr int64_t kLargeShare = 4;
 
 bool suits_tensor_cores(DType dtype, bool allow_tf32) {
   return dtype == DType::kBF16 || dtype == DType::kF16 || (dtype == DType::kF32 && allow_tf32);
@@ -51,7 +53,7 @@ std::optional<Contraction> describe(const ConvolutionProblem& problem) {
 }
 
 // Neighbouring threads store neighbouring columns. So the result's innermost axis must be one of n,
-// or become one as the operands change places.
+// or become one as the operands change places. They keep theirs if only that suits the lhs.
 void absorb_transpose(Contraction& contraction, const Dims& order) {
   const Dims& dims = contraction.product_dims;
   Dims axes = order;
@@ -60,7 +62,8 @@ void absorb_transpose(Contraction& contraction, const Dims& order) {
   const int64_t stride = row_major_strides(dims)[axes.back()];
   if (stride == 1) {
     contraction.order = order;
-  } else if (stride == contraction.n && contraction.m > 1 && contraction.window.empty()) {
+  } else if (stride == contraction.n && contraction.m > 1 && contraction.window.empty() &&
+             (contraction.rhs_transposed || contraction.lhs_transposed)) {
     contraction.order = order;
     contraction.swapped = true;
     std::swap(contraction.m, contraction.n);
@@ -90,12 +93,14 @@ bool is_widened(const Value* value, const TensorType& type, int depth) {
 
 }  // namespace
 
-std::vector<Contraction> products_with_widened_rhs(const Region& body) {
+std::vector<Contraction> products_with_rhs_to_prepare(const Region& body) {
   std::vector<Contraction> found;
   for_each_op(body, [&](const Op& op) {
-    if (op.kind != OpKind::kMatmul ||
-        !is_widened(op.operands[1], op.operands[1]->type, kMostWideningOps))
-      return;
+    if (op.kind != OpKind::kMatmul) return;
+    const Value* rhs = op.operands[1];
+    const bool is_moved = defined_by(rhs, OpKind::kTranspose) != nullptr &&
+                          rhs->type.elements() > kLargeShare * op.operands[0]->type.elements();
+    if (!is_moved && !is_widened(rhs, rhs->type, kMostWideningOps)) return;
     if (const auto contraction = describe(matmul_problem(op))) found.push_back(*contraction);
   });
   return found;

@@ -19,8 +19,9 @@ std::optional<Contraction> as_contraction(const LibraryProblem& problem);
 // gets private copies of the addressable ops that it reads through, so no CSE may follow.
 void generate_contractions(Region& body, const ContractionPolicy& wanted);
 
-// The matmuls whose rhs is converted from a narrower type, as quantised weights are.
-std::vector<Contraction> products_with_widened_rhs(const Region& body);
+// The matmuls whose rhs is converted from a narrower type, as quantised weights are, or is large
+// and transposed, as a KV cache is.
+std::vector<Contraction> products_with_rhs_to_prepare(const Region& body);
 
 // The call that a `contraction` op stands for.
 LibraryProblem replaced_problem(const Op& contraction);

@@ -228,7 +228,7 @@ class ConvolutionLowering {
 
 void lower_convolutions(Region& body, Target& target) {
   rewrite(body, [&](Builder& builder, Op& op) -> std::optional<Values> {
-    if (op.kind != OpKind::kConvolution) return std::nullopt;
+    if (op.kind != OpKind::kConvolution || op.attributes.has("is_thin")) return std::nullopt;
     Value* result = ConvolutionLowering(builder, op, target).lower();
     if (result == nullptr) return std::nullopt;
     return Values{result};

@@ -16,6 +16,8 @@ constexpr int64_t kMostFusedProducts = int64_t{1} << 12;
 // So does one for a small product with so thin a side that a library's tiles would be mostly empty.
 constexpr int64_t kThinSide = 16;
 constexpr int64_t kMostThinProducts = int64_t{1} << 20;
+// One tile of a generated product holds these.
+constexpr int64_t kFewRows = 64;
 
 struct Side : DotSide {
   bool is_stored_as(Dims axes) const {
@@ -108,6 +110,58 @@ Value* as_matmul(Builder& builder, const Op& dot, const Side& lhs, const Side& r
                          {problem.output, dot.result()->type.dims}, to_attributes(problem));
 }
 
+// The operand as int8 or FP8, if that is what the program gave, or what it has merely widened.
+Value* bytes_behind(const Op& dot, Value* operand) {
+  const Op* convert = defined_by(operand, OpKind::kConvert);
+  Value* source =
+      convert != nullptr && !convert->attributes.has("held") ? convert->operands[0] : operand;
+  if (operand->type.dtype == DType::kI8) return operand;
+  if (source->type.dtype == DType::kI8)
+    return is_signed(operand->type.dtype) && bit_width(operand->type.dtype) > 8 ? source : nullptr;
+  // Tensor cores add FP8 products less exactly than wider ones.
+  const bool may_round =
+      dot.attributes.has("was_widened") && dot.attributes.text("precision") == "DEFAULT";
+  return may_round && source->type.dtype == DType::kF8E4M3FN ? source : nullptr;
+}
+
+// Null if the library should not, or cannot, multiply the operands as bytes.
+Value* as_byte_matmul(Builder& builder, const Op& dot, Side lhs, Side rhs, Target& target) {
+  lhs.value = bytes_behind(dot, lhs.value);
+  rhs.value = bytes_behind(dot, rhs.value);
+  if (lhs.value == nullptr || rhs.value == nullptr ||
+      lhs.value->type.dtype != rhs.value->type.dtype)
+    return nullptr;
+  const DType input = lhs.value->type.dtype;
+  const TensorType& result = dot.result()->type;
+  const int64_t n = rhs.size(rhs.free);
+  const int64_t k = lhs.size(lhs.contracted);
+  const MatmulProblem problem{.input = input,
+                              .output = input == DType::kI8 ? DType::kI32 : result.dtype,
+                              .batch = lhs.size(lhs.batch),
+                              .m = lhs.size(lhs.free),
+                              .n = round_up(n, MatmulProblem::kByteAlignment),
+                              .k = round_up(k, MatmulProblem::kByteAlignment),
+                              .rhs_transposed = true};
+  // With few rows, FP8 weights are better widened on their way into a generated kernel.
+  const int64_t least_rows = input == DType::kI8 ? 2 : kFewRows + 1;
+  if (problem.m < least_rows || std::min(n, k) < kThinSide ||
+      problem.m * n <= kMostThinProducts / k ||
+      (input == DType::kI8 && bit_width(result.dtype) > 32) || !target.accepts(problem)) {
+    return nullptr;
+  }
+  const auto laid_out = [&](const Side& side, int64_t rows) {
+    const Dims dims = {problem.batch, side.size(side.free), k};
+    Value* matrices = builder.reshape(builder.transpose(side.value, side.contracted_last()), dims);
+    return builder.pad(matrices, builder.splat({input, {}}, 0), {0, 0, 0},
+                       {0, rows - dims[1], problem.k - k});
+  };
+  Value* sums = builder.add_one(
+      OpKind::kMatmul, {laid_out(lhs, problem.m), laid_out(rhs, problem.n)},
+      {problem.output, {problem.batch, problem.m, problem.n}}, to_attributes(problem));
+  return builder.reshape(builder.slice(sums, {0, 0, 0}, {problem.batch, problem.m, n}),
+                         result.dims);
+}
+
 // The products are laid out as the larger operand is, behind the free axes of the smaller one.
 // A very short sum is made by one thread, so those products are laid out as the result is.
 Value* as_reduction(Builder& builder, const Op& dot, const Side& lhs, const Side& rhs, bool thin) {
@@ -159,14 +213,16 @@ Value* as_reduction(Builder& builder, const Op& dot, const Side& lhs, const Side
   return builder.transpose(builder.convert(sums, result), order);
 }
 
-// transpose(dot(a, b)) -> dot(b, a), where the transpose exchanges the two groups of free axes.
-Value* swap_operands(Builder& builder, const Op& transpose, const Op& dot) {
-  const Side lhs = side_of(dot, 0);
-  const auto batch = std::ssize(lhs.batch);
-  Dims swapped = iota_dims(dot.result()->type.rank());
-  std::rotate(swapped.begin() + batch, swapped.begin() + batch + std::ssize(lhs.free),
-              swapped.end());
-  if (swapped != transpose.attributes.dims("permutation")) return nullptr;
+// The axes of dot(a, b), in the order that dot(b, a) has them.
+Dims order_when_swapped(const Op& dot) {
+  const DotSide lhs = dot_side(dot, 0);
+  Dims order = iota_dims(dot.result()->type.rank());
+  const auto first = order.begin() + std::ssize(lhs.batch);
+  std::rotate(first, first + std::ssize(lhs.free), order.end());
+  return order;
+}
+
+Value* swapped(Builder& builder, const Op& dot) {
   Attributes attributes = dot.attributes;
   for (const size_t operand : {0, 1}) {
     const DotSide side = dot_side(dot, operand);
@@ -175,14 +231,25 @@ Value* swap_operands(Builder& builder, const Op& transpose, const Op& dot) {
   return builder.dot(dot.operands[1], dot.operands[0], dot.result()->type.dtype, attributes);
 }
 
+// A generated product reads the rows of its lhs as vectors, and its rhs in any layout. So a large
+// operand that a library would need moved, such as a KV cache, becomes the rhs of a few rows.
+Value* with_few_rows_first(Builder& builder, const Op& dot, const Side& lhs, const Side& rhs) {
+  const int64_t rows = rhs.size(rhs.free);
+  if (lhs.is_stored_as(lhs.contracted_last()) || lhs.is_stored_as(lhs.free_last()) || rows == 1 ||
+      rows > kFewRows || lhs.size(lhs.free) <= rows || !stores_contracted_last(rhs)) {
+    return nullptr;
+  }
+  return builder.transpose(swapped(builder, dot), inverse_permutation(order_when_swapped(dot)));
+}
+
 void fold_result_transposes(Region& body) {
   UseCounts uses = count_uses(body);
   rewrite(body, [&](Builder& builder, Op& op) -> std::optional<Values> {
     if (op.kind != OpKind::kTranspose || uses[op.operands[0]] != 1) return std::nullopt;
     const Op* dot = defined_by(op.operands[0], OpKind::kDotGeneral);
-    Value* swapped = dot == nullptr ? nullptr : swap_operands(builder, op, *dot);
-    if (swapped == nullptr) return std::nullopt;
-    return Values{swapped};
+    if (dot == nullptr || op.attributes.dims("permutation") != order_when_swapped(*dot))
+      return std::nullopt;
+    return Values{swapped(builder, *dot)};
   });
   eliminate_dead_code(body);
 }
@@ -196,7 +263,11 @@ void lower_dots(Region& body, Target& target) {
     Side lhs = side_of(op, 0);
     Side rhs = side_of(op, 1);
     contract_in_stored_order(lhs, rhs);
+    if (Value* sums = as_byte_matmul(builder, op, lhs, rhs, target))
+      return Values{builder.convert(sums, op.result()->type.dtype)};
     const std::optional<MatmulProblem> problem = find_matmul(op, lhs, rhs, target);
+    if (Value* same = problem ? with_few_rows_first(builder, op, lhs, rhs) : nullptr)
+      return Values{same};
     const bool thin = problem && is_thin(lhs, rhs);
     Value* result = problem && !thin ? as_matmul(builder, op, lhs, rhs, *problem)
                                      : as_reduction(builder, op, lhs, rhs, thin);

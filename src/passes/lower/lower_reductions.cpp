@@ -159,7 +159,7 @@ void lower_unit_reductions(Region& body) { rewrite(body, as_map); }
 
 void lower_reductions(Region& body, const Target& target) {
   rewrite(body, [&](Builder& builder, Op& op) -> std::optional<Values> {
-    if (op.kind != OpKind::kReduce) return std::nullopt;
+    if (op.kind != OpKind::kReduce || op.attributes.has("serial")) return std::nullopt;
     return ReductionLowering(builder, op, target.multiprocessors()).lower();
   });
 }

@@ -1,16 +1,19 @@
+#include "passes/lower/lower_sorts.h"
+
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <utility>
 
 #include "ir/builder.h"
 #include "passes/lower/comparators.h"
+#include "passes/lower/radix_sort.h"
 #include "passes/passes.h"
 
 namespace reprise::passes {
 namespace {
 
-constexpr int64_t kMostTile = 2048;
-constexpr int64_t kShortestPiece = 256;
+constexpr double kInstructionsOfAnExchange = 40;
 constexpr int64_t kMergeThreads = 256;
 // Two warps search for a tile's two ends.
 constexpr int64_t kFewestMergeThreads = 64;
@@ -50,10 +53,9 @@ Values with_comparator(Builder& builder, OpKind kind, const Values& rows, const 
   return builder.add(kind, rows, types_of(rows), std::move(attributes), std::move(regions));
 }
 
-// Whether a row fits in shared memory, with so many more bytes for each element.
-bool is_short(const Values& rows, int64_t more_bytes) {
-  const int64_t padded = next_power_of_two(rows[0]->type.dims[1]);
-  return padded <= kMostTile && padded * (element_bytes(rows) + more_bytes) <= kTileBytes;
+bool fits_a_block(int64_t length, int64_t element_bytes) {
+  const int64_t padded = next_power_of_two(length);
+  return padded <= kLongestNetwork && padded * element_bytes <= kTileBytes;
 }
 
 // A bitonic network in which every exchange sorts upward, so that rows need no padding. It is not
@@ -107,20 +109,24 @@ Values sort_positions(Builder& builder, const Values& rows, const Region& less) 
   Value* unsorted = builder.reshape(builder.iota({index, {count}}, 0), matrix);
   Value* order = with_comparator(builder, OpKind::kSort, {unsorted}, by_position,
                                  {{"dimension", int64_t{1}}, {"is_stable", int64_t{1}}})[0];
-  for (Value*& column : columns) {
-    column = builder.add_one(OpKind::kGather, {column, order}, {column->type.dtype, matrix},
-                             {{"offset_dims", Dims{}},
-                              {"collapsed_slice_dims", Dims{0}},
-                              {"operand_batching_dims", Dims{}},
-                              {"start_indices_batching_dims", Dims{}},
-                              {"start_index_map", Dims{0}},
-                              {"index_vector_dim", int64_t{2}},
-                              {"slice_sizes", Dims{1}}});
-  }
+  for (Value*& column : columns) column = builder.take(column, order);
   return columns;
 }
 
-Values lower_sort(Builder& builder, const Op& op) {
+// Nothing where a merge sort is quicker, or the only way.
+std::optional<Values> sort_by_radix(Builder& builder, const Values& rows, const Region& comparator,
+                                    const Target& target) {
+  const std::optional<Region> key =
+      target.machine().quick_barriers ? radix_key(comparator) : std::nullopt;
+  if (!key || !suits_radix_sort(rows)) return std::nullopt;
+  const CostModel costs = target.costs();
+  if (radix_sort_microseconds(rows, *key, costs) >=
+      sort_microseconds(rows[0]->type.dims, element_bytes(rows), costs))
+    return std::nullopt;
+  return radix_sort(builder, rows, *key);
+}
+
+Values lower_sort(Builder& builder, const Op& op, const Target& target) {
   const TensorType& type = op.result()->type;
   const int64_t axis = op.attributes.integer("dimension");
   const int64_t length = type.dims[axis];
@@ -134,10 +140,14 @@ Values lower_sort(Builder& builder, const Op& op) {
   }
   if ((element_bytes(rows) + storage_bytes(DType::kI32)) * kFewestMergeThreads > kTileBytes) {
     rows = sort_positions(builder, rows, op.regions[0]);
-  } else if (is_short(rows, storage_bytes(DType::kI32))) {
+  } else if (op.attributes.has("has_no_ties") && fits_a_block(length, element_bytes(rows))) {
+    rows = sort_short_rows(builder, rows, op.regions[0]);
+  } else if (fits_a_block(length, element_bytes(rows) + storage_bytes(DType::kI32))) {
     rows.push_back(builder.iota({DType::kI32, matrix}, 1));
     rows = sort_short_rows(builder, rows, stable_comparator(op.regions[0]));
     rows.pop_back();
+  } else if (auto sorted = sort_by_radix(builder, rows, op.regions[0], target)) {
+    rows = std::move(*sorted);
   } else {
     rows = sort_long_rows(builder, rows, op.regions[0]);
   }
@@ -148,72 +158,34 @@ Values lower_sort(Builder& builder, const Op& op) {
   return rows;
 }
 
-// (key, key, position, position): the larger key comes first, then the earlier position.
-Region ranking(DType key) {
-  Region region;
-  for (const DType dtype : {key, key, DType::kI32, DType::kI32}) region.add_argument({dtype, {}});
-  const Values x = region.argument_values();
-  Builder builder(region);
-  region.results = {builder.map(
-      OpKind::kSelect,
-      {builder.compare("EQ", x[0], x[1], is_float(key)), builder.compare("LT", x[2], x[3]),
-       builder.compare("GT", x[0], x[1], is_float(key))})};
-  return region;
-}
-
-// For floats it is a NaN with every bit set.
-Array lowest_in_total_order(DType dtype) {
-  Array lowest({dtype, {}});
-  if (is_float(dtype)) lowest.set_bits(0, ~uint64_t{0});
-  if (is_signed(dtype)) lowest.set_bits(0, uint64_t{1} << (bit_width(dtype) - 1));
-  return lowest;
-}
-
-// Each round sorts short pieces and keeps the best k of each, which is at most an
-// eighth. So for a small k the whole row passes through memory once, not once for each pass of a
-// merge sort.
-Values lower_top_k(Builder& builder, const Op& op) {
-  const TensorType& type = op.result()->type;
-  const int64_t k = type.dims.back();
-  const int64_t count = type.elements() / k;
-  const int64_t piece = std::max(kShortestPiece, next_power_of_two(8 * k));
-  const DType key = is_tiny_float(type.dtype) ? DType::kF32 : type.dtype;
-  const Region comparator = ranking(key);
-
-  int64_t length = op.operands[0]->type.dims.back();
-  Values rows = {builder.reshape(builder.convert(op.operands[0], key), {count, length}),
-                 builder.iota({DType::kI32, {count, length}}, 1)};
-  const auto best_of_each = [&](const Values& pieces) {
-    const auto sort = is_short(pieces, 0) ? sort_short_rows : sort_long_rows;
-    Values best = length > 1 ? sort(builder, pieces, comparator) : pieces;
-    for (Value*& value : best) value = builder.slice(value, {0, 0}, {value->type.dims[0], k});
-    return best;
-  };
-  while (length > std::max(kMostTile, 2 * piece)) {
-    const int64_t pieces = ceil_div(length, piece);
-    const Values losers = {builder.constant(lowest_in_total_order(key)),
-                           builder.splat({DType::kI32, {}}, std::numeric_limits<int32_t>::max())};
-    for (size_t i = 0; i < rows.size(); ++i) {
-      rows[i] =
-          builder.reshape(builder.pad(rows[i], losers[i], {0, 0}, {0, pieces * piece - length}),
-                          {count * pieces, piece});
-    }
-    rows = best_of_each(rows);
-    length = pieces * k;
-    for (Value*& value : rows) value = builder.reshape(value, {count, length});
-  }
-  rows = best_of_each(rows);
-  return {builder.convert(builder.reshape(rows[0], type.dims), type.dtype),
-          builder.reshape(rows[1], type.dims)};
-}
-
 }  // namespace
 
-void lower_sorts(Region& body) {
-  rewrite(body, [](Builder& builder, Op& op) -> std::optional<Values> {
-    if (op.kind == OpKind::kSort) return lower_sort(builder, op);
-    if (op.kind == OpKind::kTopK) return lower_top_k(builder, op);
-    return std::nullopt;
+// The factors over the time of one copy are those seen on an H200.
+double sort_microseconds(const Dims& matrix, int64_t element_bytes, const CostModel& costs) {
+  const int64_t padded = next_power_of_two(matrix[1]);
+  if (padded > kLongestNetwork) {
+    // Sorting the tiles takes about half as long as networks would.
+    const int64_t tiles = ceil_div(matrix[1], kLongestNetwork);
+    const auto bytes = static_cast<double>(product(matrix) * element_bytes);
+    const double one_tile = sort_microseconds({1, kLongestNetwork}, element_bytes, costs);
+    const double first =
+        sort_microseconds({matrix[0] * tiles, kLongestNetwork}, element_bytes, costs);
+    return std::max(one_tile, first / 2) +
+           std::ceil(std::log2(tiles)) *
+               (3 * costs.kernel_boundary() + 2.5 * costs.through_memory(2 * bytes));
+  }
+  const double sizes = std::log2(padded);
+  const auto pairs = static_cast<double>(ceil_div(matrix[0], costs.multiprocessors()) * padded) / 2;
+  const double step =
+      std::max(costs.issue_alone(kInstructionsOfAnExchange) + 2 * costs.prices().block_barrier,
+               costs.issue(pairs * kInstructionsOfAnExchange));
+  return costs.kernel_boundary() + sizes * (sizes + 1) / 2 * step;
+}
+
+void lower_sorts(Region& body, const Target& target) {
+  rewrite(body, [&](Builder& builder, Op& op) -> std::optional<Values> {
+    if (op.kind != OpKind::kSort) return std::nullopt;
+    return lower_sort(builder, op, target);
   });
 }
 

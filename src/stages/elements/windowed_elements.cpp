@@ -16,7 +16,7 @@ using Visit = std::function<void(const Indices& point, States& states)>;
 
 // Visits a window in row-major order. Its innermost axes are unrolled; the others are loops.
 void visit_window(CodeWriter& code, const Dims& extents, const std::vector<TensorType>& types,
-                  Indices point, States& states, const Visit& visit) {
+                  const Indices& point, States& states, const Visit& visit) {
   const Dims rest(extents.begin() + std::ssize(point), extents.end());
   if (product(rest) <= kMostUnrolledPoints) {
     for (int64_t i = 0; i < product(rest); ++i) {
@@ -26,15 +26,27 @@ void visit_window(CodeWriter& code, const Dims& extents, const std::vector<Tenso
     }
     return;
   }
+  // Each turn takes a run along this axis, so that neighbouring points share their loads.
+  const int64_t run = std::max<int64_t>(kMostUnrolledPoints / (product(rest) / rest[0]), 1);
+  const auto visit_run = [&](const Index& first, int64_t count, States& own) {
+    for (int64_t i = 0; i < count; ++i) {
+      Indices longer = point;
+      longer.push_back(first + i);
+      visit_window(code, extents, types, longer, own, visit);
+    }
+  };
   const Accumulators carried(code, types, states[0], states.size());
   carried.write(states);
-  code.loop(rest[0], [&](const Index& i) {
-    States inner = carried.read();
-    point.push_back(i);
-    visit_window(code, extents, types, point, inner, visit);
-    carried.write(inner);
-  });
+  code.loop(
+      rest[0] / run,
+      [&](const Index& turn) {
+        States inner = carried.read();
+        visit_run(turn * run, run, inner);
+        carried.write(inner);
+      },
+      run > 1 ? Unroll::kNever : Unroll::kAuto);
   states = carried.read();
+  visit_run(rest[0] / run * run, rest[0] % run, states);
 }
 
 // A window of the op for each of the result offsets.

@@ -8,6 +8,7 @@ namespace {
 // A row stays in registers between its reductions if no thread has more elements than this.
 constexpr int64_t kMostHeldElements = 32;
 constexpr int64_t kMostHoldingThreads = 512;
+constexpr int64_t kShortRowVectors = 8;
 constexpr int64_t kLightCost = 15;
 // About as many elements as one multiprocessor's registers hold.
 constexpr int64_t kFewElements = 32 << 10;
@@ -109,6 +110,12 @@ class RowStage : ReduceStage {
                       std::max(ceil_div(vectors_, preferred), std::min<int64_t>(vectors_, 8)),
                       kWarpThreads)
                 : ceil_div(vectors_, preferred);
+    // Many short rows get more than a vector a thread, as long as a team still loads whole sectors.
+    if (vectors_ <= kShortRowVectors &&
+        stage_.shape.outer >= writer_.multiprocessors * kResidentThreads) {
+      const bool is_within_a_sector = vectors_ <= 2 || length <= kShortRowVectors;
+      team_ = std::max<int64_t>(is_within_a_sector ? 1 : 2, ceil_div(vectors_, held));
+    }
     team_ = std::min(std::max(team_, std::min(idle_threads, vectors_)), kMostHoldingThreads);
     team_ = team_ <= kWarpThreads ? next_power_of_two(team_) : round_up(team_, kWarpThreads);
     unroll_ = held;

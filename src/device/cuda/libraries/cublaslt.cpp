@@ -68,6 +68,12 @@ using Preference = LtOwned<cublasLtMatmulPreference_t, &Api::cublasLtMatmulPrefe
 
 cudaDataType_t data_type(DType dtype) {
   switch (dtype) {
+    case DType::kI8:
+      return CUDA_R_8I;
+    case DType::kI32:
+      return CUDA_R_32I;
+    case DType::kF8E4M3FN:
+      return CUDA_R_8F_E4M3;
     case DType::kF16:
       return CUDA_R_16F;
     case DType::kBF16:
@@ -124,6 +130,7 @@ DType scale_dtype(const MatmulProblem& problem) {
 }
 
 cublasComputeType_t compute_type(const MatmulProblem& problem) {
+  if (problem.input == DType::kI8) return CUBLAS_COMPUTE_32I;
   if (problem.input == DType::kF64) return CUBLAS_COMPUTE_64F;
   if (problem.input == DType::kF32 && problem.allow_tf32) return CUBLAS_COMPUTE_32F_FAST_TF32;
   return CUBLAS_COMPUTE_32F;
@@ -222,6 +229,8 @@ class Matmul {
     const DType scale = scale_dtype(problem_);
     if (scale == DType::kF64) {
       issue_scaled<double>(way, operands, stream);
+    } else if (scale == DType::kI32) {
+      issue_scaled<int32_t>(way, operands, stream);
     } else {
       issue_scaled<float>(way, operands, stream);
     }

@@ -28,7 +28,7 @@ class Routines {
  public:
   explicit Routines(const Context& context) : context_(context) {}
 
-  // A RoutineOffer.
+  // For a RoutineOffer.
   std::optional<int64_t> scratch_for(const Routine& routine);
   // Throws a RunError if it cannot be prepared.
   void issue(const CallThunk& thunk, const Bindings& bindings, CUstream stream);

@@ -1,0 +1,239 @@
+
+// Factorizations of one matrix in shared memory, by all kThreads threads of a block. They take the
+// same steps as the expansions in ir/expand, and begin and end with a barrier.
+
+template <typename T, int kRows, int kColumns>
+struct RpMatrix {
+  T* first;
+  RP_METHOD T& operator()(i32 row, i32 column) const { return first[row * (kColumns | 1) + column]; }
+};
+
+RP_FUNCTION float rp_root(float x) { return RP_MATH(sqrtf)(x); }
+RP_FUNCTION double rp_root(double x) { return RP_MATH(sqrt)(x); }
+RP_FUNCTION float rp_size(float x) { return RP_MATH(fabsf)(x); }
+RP_FUNCTION double rp_size(double x) { return RP_MATH(fabs)(x); }
+RP_FUNCTION float rp_fused(float a, float b, float c) { return RP_MATH(fmaf)(a, b, c); }
+RP_FUNCTION double rp_fused(double a, double b, double c) { return RP_MATH(fma)(a, b, c); }
+RP_FUNCTION float rp_shuffle(RpWorker worker, float x, u32 mask) { return rp_f32(rp_shuffle(worker, rp_bits(x), mask)); }
+RP_FUNCTION double rp_shuffle(RpWorker worker, double x, u32 mask) { return rp_f64(rp_shuffle(worker, rp_bits(x), mask)); }
+
+// Subtracts a(i, step) * scale * across[k] from the rest of the matrix. A warp takes a row, and a
+// lane every 32nd column. All loads come first, since the compiler cannot tell them from the stores.
+template <int kThreads, bool kLowerOnly, typename T, int kRows, int kColumns, int kChunks>
+RP_FUNCTION void rp_eliminate(RpWorker worker, RpMatrix<T, kRows, kColumns> a, i32 step, T scale, const T (&across)[kChunks]) {
+  const i32 first = step + 1 + worker.thread % 32;
+  for (i32 i = step + 1 + worker.thread / 32; i < kRows; i += kThreads / 32) {
+    const i32 end = kLowerOnly ? i + 1 : kColumns;
+    const T down = -a(i, step) * scale;
+    T old[kChunks];
+    RP_UNROLL
+    for (i32 c = 0; c < kChunks; ++c) old[c] = first + 32 * c < end ? a(i, first + 32 * c) : 0;
+    RP_UNROLL
+    for (i32 c = 0; c < kChunks; ++c) {
+      if (first + 32 * c < end) a(i, first + 32 * c) = rp_fused(down, across[c], old[c]);
+    }
+  }
+}
+
+// A column is divided by its pivot's root only at the end, which saves a barrier in each step.
+template <int kThreads, typename T, int kSize>
+RP_FUNCTION void rp_cholesky(RpWorker worker, RpMatrix<T, kSize, kSize> a, T* scales) {
+  rp_barrier(worker);
+  for (i32 step = 0; step < kSize; ++step) {
+    const T scale = 1 / rp_root(a(step, step));
+    if (worker.thread == 0) scales[step] = scale;
+    T across[(kSize + 31) / 32];
+    RP_UNROLL
+    for (i32 c = 0; c < (kSize + 31) / 32; ++c) {
+      const i32 k = step + 1 + worker.thread % 32 + 32 * c;
+      across[c] = k < kSize ? a(k, step) * scale : 0;
+    }
+    rp_eliminate<kThreads, true>(worker, a, step, scale, across);
+    rp_barrier(worker);
+  }
+  for (i32 cell = worker.thread; cell < kSize * kSize; cell += kThreads) {
+    const i32 i = cell / kSize, k = cell % kSize;
+    if (k <= i) a(i, k) = k == i ? rp_root(a(i, k)) : a(i, k) * scales[k];
+  }
+  rp_barrier(worker);
+}
+
+// The first largest of a column from its diagonal down. The diagonal's stays if there is a NaN.
+template <typename T, int kRows, int kColumns>
+RP_FUNCTION i32 rp_choose_pivot(RpWorker worker, RpMatrix<T, kRows, kColumns> a, i32 step) {
+  // The bits of sizes rise as the sizes do, with NaNs last.
+  decltype(rp_bits(T())) largest = 0;
+  u32 row = kRows;
+  for (i32 i = step + worker.thread; i < kRows; i += 32) {
+    const auto size = rp_bits(rp_size(a(i, step)));
+    if (size > largest || row == kRows) largest = size, row = i;
+  }
+  RP_UNROLL
+  for (u32 mask = 1; mask < 32; mask *= 2) {
+    const auto size = rp_shuffle(worker, largest, mask);
+    const u32 other = rp_shuffle(worker, row, mask);
+    if (size > largest || (size == largest && other < row)) largest = size, row = other;
+  }
+  return a(row, step) == a(row, step) ? row : step;
+}
+
+template <int kThreads, typename T, int kRows, int kColumns, int kSteps>
+RP_FUNCTION void rp_lu(RpWorker worker, RpMatrix<T, kRows, kColumns> a, RpMatrix<i32, 1, kSteps> pivots) {
+  rp_barrier(worker);
+  for (i32 step = 0; step < kSteps; ++step) {
+    if (worker.thread < 32) {
+      const i32 row = rp_choose_pivot(worker, a, step);
+      if (worker.thread == 0) pivots(0, step) = row;
+      rp_warp_barrier(worker);
+      for (i32 k = worker.thread; k < kColumns; k += 32) {
+        const T upper = a(step, k);
+        a(step, k) = a(row, k);
+        a(row, k) = upper;
+      }
+      rp_warp_barrier(worker);
+      const T pivot = a(step, step);
+      for (i32 i = step + 1 + worker.thread; i < kRows && pivot != 0; i += 32) a(i, step) /= pivot;
+    }
+    rp_barrier(worker);
+    T across[(kColumns + 31) / 32];
+    RP_UNROLL
+    for (i32 c = 0; c < (kColumns + 31) / 32; ++c) {
+      const i32 k = step + 1 + worker.thread % 32 + 32 * c;
+      across[c] = k < kColumns ? a(step, k) : 0;
+    }
+    rp_eliminate<kThreads, false>(worker, a, step, T(1), across);
+    rp_barrier(worker);
+  }
+}
+
+template <typename T>
+struct alignas(2 * sizeof(T)) RpRotation {
+  T sine, half_tangent;
+
+  RP_METHOD void apply(T& left, T& right) const {
+    const T old = left;
+    left = rp_fused(-sine, rp_fused(half_tangent, left, right), left);
+    right = rp_fused(sine, rp_fused(-half_tangent, right, old), right);
+  }
+};
+
+// Makes [[left, coupling], [coupling, right]] diagonal. `shift` moves from left to right.
+template <typename T>
+RP_FUNCTION RpRotation<T> rp_rotation(T left, T right, T coupling, T tolerance, T& shift) {
+  const T epsilon = sizeof(T) == 4 ? 0x1p-23 : 0x1p-52;
+  const T size = rp_size(coupling);
+  shift = 0;
+  if (!(size > tolerance * epsilon * rp_root(rp_size(left)) * rp_root(rp_size(right)) && size > epsilon * epsilon * epsilon * epsilon)) return {};
+  const T zeta = (right - left) / (2 * size), steep = rp_size(zeta);
+  const T slope = 1 / (steep + (steep > 1 / epsilon ? steep : rp_root(1 + steep * steep)));
+  const T secant = rp_root(1 + slope * slope);
+  const T tangent = (zeta < 0) == (coupling < 0) ? slope : -slope;
+  shift = tangent * coupling;
+  return {tangent / secant, tangent / (1 + secant)};
+}
+
+// A round-robin tournament: the last column stays, and the others go round.
+template <int kSize>
+struct RpPair {
+  i32 left, right;
+  RP_METHOD RpPair(i32 round, i32 pair)
+      : left(round + pair < kSize - 1 ? round + pair : round + pair - (kSize - 1)),
+        right(pair == 0 ? kSize - 1 : round >= pair ? round - pair : round - pair + kSize - 1) {}
+};
+
+// Calls `take_round(round)`, which says whether this thread has rotated anything, until in a whole
+// sweep none has. Sweeps use two flags in turn, so that one is cleared while no thread reads it.
+template <int kThreads, typename T, int kSize, typename Round>
+RP_FUNCTION void rp_sweep(RpWorker worker, RpMatrix<T, kSize, kSize> vectors, u32* flags, Round take_round) {
+  for (i32 cell = worker.thread; cell < kSize * kSize; cell += kThreads) vectors(cell / kSize, cell % kSize) = cell / kSize == cell % kSize;
+  if (worker.thread < 2) flags[worker.thread] = 0;
+  rp_barrier(worker);
+  // It converges quadratically, in about ten.
+  for (i32 sweep = 0; sweep < 60; ++sweep) {
+    bool is_busy = false;
+    for (i32 round = 0; round < kSize - 1; ++round) {
+      is_busy |= take_round(round);
+      if (round == kSize - 2 && is_busy) rp_atomic_add(flags + sweep % 2, 1u);
+      if (round == 1 && worker.thread == 0) flags[1 - sweep % 2] = 0;
+      rp_barrier(worker);
+    }
+    if (flags[sweep % 2] == 0) break;
+  }
+  rp_barrier(worker);
+}
+
+template <int kThreads, typename T, int kSize>
+RP_FUNCTION void rp_two_sided_jacobi(RpWorker worker, RpMatrix<T, kSize, kSize> a, RpMatrix<T, kSize, kSize> vectors, u32* flags, RpRotation<T>* rotations) {
+  const i32 kPairs = kSize / 2;
+  rp_sweep<kThreads>(worker, vectors, flags, [&](i32 round) {
+    bool is_busy = false;
+    for (i32 pair = worker.thread; pair < kPairs; pair += kThreads) {
+      const RpPair<kSize> p(round, pair);
+      T shift;
+      rotations[pair] = rp_rotation(a(p.left, p.left), a(p.right, p.right), a(p.left, p.right), T(0.5), shift);
+      is_busy |= rotations[pair].sine != 0;
+      // The pair's own block is known more exactly than a rotation would compute it.
+      a(p.left, p.left) -= shift;
+      a(p.right, p.right) += shift;
+      a(p.left, p.right) = a(p.right, p.left) = 0;
+    }
+    rp_barrier(worker);
+    for (i32 cell = worker.thread; cell < kPairs * kPairs; cell += kThreads) {
+      const i32 down = cell / kPairs, across = cell % kPairs;
+      const RpPair<kSize> p(round, down), q(round, across);
+      const RpRotation<T> of_rows = rotations[down], of_columns = rotations[across];
+      if (of_rows.sine == 0 && of_columns.sine == 0) continue;
+      T* const cells[] = {&a(p.left, q.left), &a(p.left, q.right), &a(p.right, q.left), &a(p.right, q.right),
+                          &vectors(down, q.left), &vectors(down, q.right), &vectors(down + kPairs, q.left), &vectors(down + kPairs, q.right)};
+      T x[8];
+      RP_UNROLL
+      for (i32 i = 0; i < 8; ++i) x[i] = *cells[i];
+      RP_UNROLL
+      for (i32 i = 0; i < 8; i += 2) of_columns.apply(x[i], x[i + 1]);
+      of_rows.apply(x[0], x[2]);
+      of_rows.apply(x[1], x[3]);
+      RP_UNROLL
+      for (i32 i = 0; i < 8; ++i) {
+        if (i >= 4 || down != across) *cells[i] = x[i];
+      }
+    }
+    return is_busy;
+  });
+}
+
+// A team of neighbouring threads has a pair of columns.
+template <int kThreads, int kTeam, typename T, int kRows, int kSize>
+RP_FUNCTION void rp_one_sided_jacobi(RpWorker worker, RpMatrix<T, kRows, kSize> a, RpMatrix<T, kSize, kSize> vectors, u32* flags) {
+  const i32 member = worker.thread % kTeam;
+  rp_sweep<kThreads>(worker, vectors, flags, [&](i32 round) {
+    bool is_busy = false;
+    for (i32 first = 0; first < kSize / 2; first += kThreads / kTeam) {
+      const i32 pair = first + worker.thread / kTeam;
+      const RpPair<kSize> p(round, pair);
+      T left = 0, right = 0, coupling = 0, shift;
+      for (i32 i = member; i < kRows && pair < kSize / 2; i += kTeam) {
+        const T x = a(i, p.left), y = a(i, p.right);
+        left = rp_fused(x, x, left), right = rp_fused(y, y, right), coupling = rp_fused(x, y, coupling);
+      }
+      RP_UNROLL
+      for (u32 mask = 1; mask < kTeam; mask *= 2) {
+        left += rp_shuffle(worker, left, mask);
+        right += rp_shuffle(worker, right, mask);
+        coupling += rp_shuffle(worker, coupling, mask);
+      }
+      const RpRotation<T> rotation = rp_rotation(left, right, coupling, rp_root(T(kRows)), shift);
+      if (rotation.sine == 0) continue;
+      is_busy = true;
+      const auto rotate = [&](auto matrix, i32 rows) {
+        for (i32 i = member; i < rows; i += kTeam) {
+          T x = matrix(i, p.left), y = matrix(i, p.right);
+          rotation.apply(x, y);
+          matrix(i, p.left) = x, matrix(i, p.right) = y;
+        }
+      };
+      rotate(a, kRows);
+      rotate(vectors, kSize);
+    }
+    return is_busy;
+  });
+}

@@ -1,0 +1,189 @@
+#include <algorithm>
+
+#include "ir/builder.h"
+#include "passes/lower/comparators.h"
+#include "passes/lower/lower_sorts.h"
+#include "passes/passes.h"
+
+// The best k elements of a row lie in the k groups with the best maxima. So one pass over the row
+// builds a tree of maxima, and a descent looks only at the children of each level's best k.
+namespace reprise::passes {
+namespace {
+
+constexpr int64_t kLeastFanOut = 4;
+constexpr int64_t kMostFanOut = 256;
+// Of comparing two candidates, and counting the verdict.
+constexpr double kInstructionsOfARank = 6;
+constexpr int64_t kCandidateBytes = 8;
+
+// Matrices of integer keys, and of the places that they came from. A larger key is better, and then
+// an earlier place.
+struct Candidates {
+  Value* keys;
+  Value* places;
+};
+
+class TopK {
+ public:
+  TopK(Builder& builder, int64_t rows, int64_t k, const CostModel& costs)
+      : builder_(builder), rows_(rows), k_(k), costs_(costs) {}
+
+  Candidates of(Value* keys) {
+    const int64_t length = keys->type.dims[1];
+    int64_t best = 0;
+    for (int64_t fan_out = kLeastFanOut; fan_out <= kMostFanOut; fan_out *= 2) {
+      if (tree_us(length, fan_out) < tree_us(length, best)) best = fan_out;
+    }
+    return descend(keys, best);
+  }
+
+ private:
+  bool is_a_root(int64_t length, int64_t fan_out) const {
+    return fan_out == 0 || length <= k_ * fan_out;
+  }
+
+  double tree_us(int64_t length, int64_t fan_out) const {
+    if (is_a_root(length, fan_out)) return std::min(sorting_us(length), ranking_us(length));
+    return 2 * costs_.kernel_boundary() +
+           costs_.through_memory(4 * static_cast<double>(rows_ * length)) +
+           tree_us(ceil_div(length, fan_out), fan_out) + tree_us(k_ * fan_out, 0);
+  }
+
+  double sorting_us(int64_t length) const {
+    return sort_microseconds({rows_, length}, kCandidateBytes, costs_);
+  }
+
+  double ranking_us(int64_t length) const {
+    const double pairs = static_cast<double>(rows_ * length) * static_cast<double>(length + k_);
+    return 3 * costs_.kernel_boundary() + costs_.spread(kInstructionsOfARank * pairs, 0);
+  }
+
+  Candidates descend(Value* keys, int64_t fan_out) {
+    const int64_t length = keys->type.dims[1];
+    if (is_a_root(length, fan_out))
+      return best_of({keys, builder_.iota({DType::kI32, keys->type.dims}, 1)}, true);
+    const int64_t groups = ceil_div(length, fan_out);
+    // The padding loses even a tie, by its place.
+    Value* lowest = builder_.constant(lowest_of(keys->type.dtype));
+    Value* grouped =
+        builder_.reshape(builder_.pad(keys, lowest, {0, 0}, {0, groups * fan_out - length}),
+                         {rows_, groups, fan_out});
+    Value* maxima = builder_.reduce({grouped, lowest}, {2},
+                                    combiner_region(OpKind::kMaximum, keys->type.dtype))[0];
+    Value* parents = descend(maxima, fan_out).places;
+
+    const TensorType children{DType::kI32, {rows_, k_, fan_out}};
+    Value* firsts =
+        builder_.map(OpKind::kMultiply, {builder_.broadcast(parents, children.dims, {0, 1}),
+                                         builder_.splat(children, static_cast<double>(fan_out))});
+    Value* places = builder_.map(OpKind::kAdd, {firsts, builder_.iota(children, 2)});
+    const Dims flat = {rows_, k_ * fan_out};
+    return best_of(
+        {builder_.reshape(pick_in_rows(grouped, parents), flat), builder_.reshape(places, flat)},
+        false);
+  }
+
+  static Array lowest_of(DType dtype) {
+    Array lowest({dtype, {}});
+    if (is_signed(dtype)) lowest.set_bits(0, ~uint64_t{0} << (bit_width(dtype) - 1));
+    return lowest;
+  }
+
+  // values[row, places[row, i], ...]
+  Value* pick_in_rows(Value* values, Value* places) {
+    Dims dims = values->type.dims;
+    Dims sizes = dims;
+    dims[1] = k_;
+    sizes[0] = sizes[1] = 1;
+    return builder_.add_one(OpKind::kGather, {values, places}, {values->type.dtype, dims},
+                            {{"offset_dims", other_axes(std::ssize(dims), {0, 1})},
+                             {"collapsed_slice_dims", Dims{1}},
+                             {"operand_batching_dims", Dims{0}},
+                             {"start_indices_batching_dims", Dims{0}},
+                             {"start_index_map", Dims{1}},
+                             {"index_vector_dim", int64_t{2}},
+                             {"slice_sizes", sizes}});
+  }
+
+  static Value* is_better(Builder& builder, const Candidates& a, const Candidates& b) {
+    return builder.map(OpKind::kSelect, {builder.compare("EQ", a.keys, b.keys),
+                                         builder.compare("LT", a.places, b.places),
+                                         builder.compare("GT", a.keys, b.keys)});
+  }
+
+  Candidates best_of(const Candidates& all, bool are_in_place) {
+    const int64_t length = all.keys->type.dims[1];
+    // A block of a loop kernel has no idle multiprocessors to spread the pairs over.
+    const bool ranks = costs_.multiprocessors() > 1 && ranking_us(length) < sorting_us(length);
+    return ranks ? by_ranking(all) : by_sorting(all, are_in_place && length > kLongestNetwork);
+  }
+
+  // A sort's ties stay in order, so a long one may compare the keys alone, and go by radix.
+  Candidates by_sorting(const Candidates& all, bool by_keys_alone) {
+    std::vector<Region> regions(1);
+    Region& order = regions[0];
+    const DType key = all.keys->type.dtype;
+    for (const DType dtype : {key, key, DType::kI32, DType::kI32}) order.add_argument({dtype, {}});
+    const Values x = order.argument_values();
+    Builder inside(order);
+    order.results = {by_keys_alone ? inside.compare("GT", x[0], x[1])
+                                   : is_better(inside, {x[0], x[2]}, {x[1], x[3]})};
+    Attributes attributes{{"dimension", int64_t{1}}, {"is_stable", int64_t{1}}};
+    if (!by_keys_alone) attributes.set("has_no_ties", int64_t{1});
+    const Values sorted =
+        builder_.add(OpKind::kSort, {all.keys, all.places}, {all.keys->type, all.places->type},
+                     attributes, std::move(regions));
+    return {builder_.slice(sorted[0], {0, 0}, {rows_, k_}),
+            builder_.slice(sorted[1], {0, 0}, {rows_, k_})};
+  }
+
+  // A candidate's rank is the number of better ones. With few rows, all pairs at once take less
+  // time than a network's many steps.
+  Candidates by_ranking(const Candidates& given) {
+    const Candidates all{builder_.held(given.keys), builder_.held(given.places)};
+    const int64_t length = all.keys->type.dims[1];
+    const auto along = [&](int64_t axis) {
+      const Dims pairs = {rows_, length, length};
+      return Candidates{builder_.broadcast(all.keys, pairs, {0, axis}),
+                        builder_.broadcast(all.places, pairs, {0, axis})};
+    };
+    const auto sum_rows = [&](Value* terms) {
+      return builder_.reduce({terms, builder_.splat({DType::kI32, {}}, 0)}, {2},
+                             combiner_region(OpKind::kAdd, DType::kI32))[0];
+    };
+    Value* ranks = builder_.held(
+        sum_rows(builder_.convert(is_better(builder_, along(2), along(1)), DType::kI32)));
+    const TensorType wanted{DType::kI32, {rows_, k_, length}};
+    Value* has_rank = builder_.compare("EQ", builder_.broadcast(ranks, wanted.dims, {0, 2}),
+                                       builder_.iota(wanted, 1));
+    Value* chosen = sum_rows(builder_.map(
+        OpKind::kSelect, {has_rank, builder_.iota(wanted, 2), builder_.splat(wanted, 0)}));
+    return {pick_in_rows(all.keys, chosen), pick_in_rows(all.places, chosen)};
+  }
+
+  Builder& builder_;
+  int64_t rows_;
+  int64_t k_;
+  const CostModel& costs_;
+};
+
+}  // namespace
+
+void lower_top_k(Region& body, const Target& target) {
+  const CostModel costs = target.costs();
+  rewrite(body, [&](Builder& builder, Op& op) -> std::optional<Values> {
+    if (op.kind != OpKind::kTopK) return std::nullopt;
+    const TensorType& type = op.result()->type;
+    const int64_t rows = type.elements() / type.dims.back();
+    const DType dtype = is_tiny_float(type.dtype) ? DType::kF32 : type.dtype;
+    Value* keys = builder.reshape(builder.convert(op.operands[0], dtype),
+                                  {rows, op.operands[0]->type.dims.back()});
+    if (is_float(dtype)) keys = to_ordered_integers(builder, keys);
+    auto [values, places] = TopK(builder, rows, type.dims.back(), costs).of(keys);
+    if (is_float(dtype)) values = from_ordered_integers(builder, values, dtype);
+    return Values{builder.convert(builder.reshape(values, type.dims), type.dtype),
+                  builder.reshape(places, type.dims)};
+  });
+}
+
+}  // namespace reprise::passes

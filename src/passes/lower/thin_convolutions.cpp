@@ -1,0 +1,183 @@
+#include <algorithm>
+#include <limits>
+
+#include "ir/builder.h"
+#include "ir/queries.h"
+#include "passes/passes.h"
+
+// Filters of signals and images. cuDNN pads their few channels, and its tiles stay mostly empty.
+namespace reprise::passes {
+namespace {
+
+constexpr int64_t kMostChannels = 4;
+// Up to here, a test of the edge for each tap costs less than a padded copy does.
+constexpr int64_t kMostTestedTaps = 16;
+constexpr int64_t kVectorBytes = 16;
+constexpr int64_t kLeastThreadsPerMultiprocessor = 128;
+
+// With all tensors as [batch or output feature, feature, spatial axes ...].
+class ThinConvolution {
+ public:
+  ThinConvolution(Builder& builder, const Op& op)
+      : builder_(builder),
+        op_(op),
+        input_order_(order_of("input", "_batch_dimension", "_feature_dimension")),
+        kernel_order_(order_of("kernel", "_output_feature_dimension", "_input_feature_dimension")),
+        output_order_(order_of("output", "_batch_dimension", "_feature_dimension")),
+        input_(pick(op.operands[0]->type.dims, input_order_)),
+        kernel_(pick(op.operands[1]->type.dims, kernel_order_)),
+        output_(pick(op.result()->type.dims, output_order_)) {}
+
+  // The convolution itself, marked, or what replaces it. Null if it is not thin.
+  Value* lower(int64_t multiprocessors) {
+    const int64_t taps = product(kernel_) / kernel_[0];
+    if (output_[1] > kMostChannels || taps == kernel_[1] ||
+        op_.attributes.integer("batch_group_count") > 1) {
+      return nullptr;
+    }
+    // As in the gradient of a filter, where the batch has become the features.
+    if (taps > product(output_) && taps > kMostTestedTaps * kMostTestedTaps &&
+        product(output_) < multiprocessors * kLeastThreadsPerMultiprocessor) {
+      const bool fits = output_[0] <= kMostChannels && input_[1] == kernel_[1] &&
+                        product(padded_dims(output_)) <= std::numeric_limits<int32_t>::max();
+      return fits ? in_place(as_reduction()) : nullptr;
+    }
+    if (input_[1] > kMostChannels) return nullptr;
+    if (taps / kernel_[1] > kMostTestedTaps) return in_place(on_padded_copy());
+    Attributes attributes = op_.attributes;
+    attributes.set("is_thin", int64_t{1});
+    return builder_.add_one(op_.kind, op_.operands, op_.result()->type, attributes);
+  }
+
+ private:
+  const Dims& attribute(const std::string& name) const { return op_.attributes.dims(name); }
+  int64_t spatial_rank() const { return std::ssize(output_) - 2; }
+
+  Dims order_of(const std::string& tensor, const char* major, const char* minor) const {
+    return concat({op_.attributes.integer(tensor + major), op_.attributes.integer(tensor + minor)},
+                  attribute(tensor + "_spatial_dimensions"));
+  }
+
+  Value* in_place(Value* result) {
+    return builder_.transpose(result, inverse_permutation(output_order_));
+  }
+
+  // All that the windows of such an output reach, in rows of whole vectors.
+  Dims padded_dims(const Dims& output) const {
+    Dims dims = input_;
+    for (int64_t i = 0; i < spatial_rank(); ++i) {
+      dims[i + 2] = (output[i + 2] - 1) * attribute("window_strides")[i] +
+                    (kernel_[i + 2] - 1) * attribute("rhs_dilation")[i] + 1;
+    }
+    dims.back() = round_up(dims.back(), vector_length());
+    return dims;
+  }
+
+  int64_t vector_length() const {
+    return std::min<int64_t>(kVectorBytes / storage_bytes(op_.operands[0]->type.dtype), 8);
+  }
+
+  Value* padded_input(const Dims& output) {
+    const Dims low = concat({0, 0}, attribute("padding_low"));
+    Dims holes = concat({1, 1}, attribute("lhs_dilation"));
+    Dims high = padded_dims(output);
+    for (size_t i = 0; i < high.size(); ++i) high[i] -= low[i] + (input_[i] - 1) * holes[i]-- + 1;
+    Value* x = builder_.transpose(op_.operands[0], input_order_);
+    return builder_.held(builder_.pad(x, builder_.splat({x->type.dtype, {}}, 0), low, high, holes));
+  }
+
+  Value* weights() {
+    Dims reversed;
+    for (int64_t i = 0; i < spatial_rank(); ++i) {
+      if (attribute("window_reversal")[i] != 0) reversed.push_back(i + 2);
+    }
+    return builder_.reverse(builder_.transpose(op_.operands[1], kernel_order_), reversed);
+  }
+
+  // A thread makes a vector of neighbouring results, whose windows share most of their loads.
+  Value* on_padded_copy() {
+    Dims output = output_;
+    output.back() = round_up(output.back(), vector_length());
+    Value* x = padded_input(output);
+    Attributes attributes = op_.attributes;
+    attributes.set("is_thin", int64_t{1});
+    for (const char* name : {"padding_low", "padding_high", "window_reversal"})
+      attributes.set(name, Dims(spatial_rank(), 0));
+    attributes.set("lhs_dilation", Dims(spatial_rank(), 1));
+    // A negative padding leaves out what only fills the last vector.
+    Dims high(spatial_rank());
+    high.back() = (output.back() - 1) * attribute("window_strides").back() +
+                  (kernel_.back() - 1) * attribute("rhs_dilation").back() + 1 - x->type.dims.back();
+    attributes.set("padding_high", high);
+    for (const std::string name : {"input_batch", "kernel_output_feature", "output_batch"})
+      attributes.set(name + "_dimension", int64_t{0});
+    for (const std::string name : {"input_feature", "kernel_input_feature", "output_feature"})
+      attributes.set(name + "_dimension", int64_t{1});
+    for (const std::string name : {"input", "kernel", "output"})
+      attributes.set(name + "_spatial_dimensions", other_axes(std::ssize(output), {0, 1}));
+    Value* y = builder_.add_one(op_.kind, {x, builder_.held(weights())},
+                                {op_.result()->type.dtype, output}, attributes);
+    if (output == output_ && std::ranges::is_sorted(output_order_)) return y;
+    return builder_.slice(builder_.held(y), Dims(output.size()), output_);
+  }
+
+  // The terms are [batch, output feature, output ..., input feature, window ...].
+  Value* as_reduction() {
+    const int64_t rank = std::ssize(output_);
+    const Dims dims = concat(output_, Dims(kernel_.begin() + 1, kernel_.end()));
+    const TensorType places{DType::kI32, dims};
+    const Dims padded = padded_dims(output_);
+    Value* offset = builder_.splat(places, 0);
+    const auto step_along = [&](int64_t axis, int64_t distance) {
+      Value* steps = builder_.map(
+          OpKind::kMultiply,
+          {builder_.iota(places, axis), builder_.splat(places, static_cast<double>(distance))});
+      offset = builder_.map(OpKind::kAdd, {offset, steps});
+    };
+    int64_t stride = 1;
+    for (int64_t i = spatial_rank() - 1; i >= 0; stride *= padded[2 + i--]) {
+      if (output_[2 + i] > 1) step_along(2 + i, stride * attribute("window_strides")[i]);
+      if (kernel_[2 + i] > 1) step_along(rank + 1 + i, stride * attribute("rhs_dilation")[i]);
+    }
+    step_along(rank, stride);
+    step_along(0, stride * padded[1]);
+
+    const DType result = op_.result()->type.dtype;
+    const DType sum = std::max({result, op_.operands[0]->type.dtype, DType::kF32});
+    Value* pixels =
+        builder_.take(builder_.reshape(padded_input(output_), {product(padded)}), offset);
+    Value* taps = builder_.broadcast(weights(), dims,
+                                     concat({1}, other_axes(std::ssize(dims), iota_dims(rank))));
+    Value* terms = builder_.map(OpKind::kMultiply,
+                                {builder_.convert(pixels, sum), builder_.convert(taps, sum)});
+    return builder_.convert(builder_.reduce({terms, builder_.splat({sum, {}}, 0)},
+                                            other_axes(std::ssize(dims), iota_dims(rank)),
+                                            combiner_region(OpKind::kAdd, sum))[0],
+                            result);
+  }
+
+  Builder& builder_;
+  const Op& op_;
+  Dims input_order_;
+  Dims kernel_order_;
+  Dims output_order_;
+  Dims input_;
+  Dims kernel_;
+  Dims output_;
+};
+
+}  // namespace
+
+void generate_thin_convolutions(Region& body, const Target& target) {
+  rewrite(body, [&](Builder& builder, Op& op) -> std::optional<Values> {
+    if (op.kind != OpKind::kConvolution || op.attributes.has("is_thin") ||
+        !is_float(op.result()->type.dtype) || !is_float(op.operands[0]->type.dtype)) {
+      return std::nullopt;
+    }
+    Value* result = ThinConvolution(builder, op).lower(target.multiprocessors());
+    if (result == nullptr) return std::nullopt;
+    return Values{result};
+  });
+}
+
+}  // namespace reprise::passes

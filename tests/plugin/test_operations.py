@@ -1,0 +1,286 @@
+"""Everyday operations that a GPU runs by kernels of their own, against NumPy."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from numpy.testing import assert_allclose, assert_array_equal
+
+RNG = np.random.default_rng(0)
+BF16, FP8 = jnp.bfloat16, jnp.float8_e4m3fn
+
+
+@pytest.fixture(autouse=True)
+def like_a_gpu(monkeypatch):
+    monkeypatch.setenv("REPRISE_DEBUG", "verify_passes,like_a_gpu")
+    with jax.enable_x64():
+        yield
+
+
+@pytest.fixture
+def scale(on_gpu):
+    """How many times more work it takes to fill the device."""
+    return 33 if on_gpu else 1
+
+
+def run(function, *args):
+    """The results, and the plan."""
+    compiled = jax.jit(function).lower(*args).compile()
+    return jax.tree.map(np.asarray, compiled(*args)), compiled
+
+
+def on_cpu(function, *args):
+    return jax.tree.map(np.asarray, jax.jit(function)(*jax.device_put(args, jax.devices("cpu")[0])))
+
+
+def whole(*shape, dtype=np.float32, below=8):
+    """Small integers, whose sums are exact in any order."""
+    return RNG.integers(-below, below, shape).astype(dtype)
+
+
+def awkward(shape, dtype):
+    """With many ties, both zeros, both infinities and NaNs of both signs."""
+    if not jnp.issubdtype(dtype, jnp.floating):
+        limits = np.iinfo(dtype)
+        choices = RNG.integers(limits.min, limits.max, 300, dtype, endpoint=True)
+        return RNG.choice([*choices, dtype(limits.min), dtype(limits.max)], shape)
+    special = [0.0, -0.0, np.inf, -np.inf, np.nan, -np.nan]
+    return RNG.choice([*RNG.standard_normal(300) * 100, *special], shape).astype(dtype)
+
+
+def assert_same_bits(found, expected):
+    assert found.dtype == expected.dtype
+    assert_array_equal(found.view(f"u{found.itemsize}"), expected.view(f"u{found.itemsize}"))
+
+
+def temporaries(compiled):
+    return compiled.memory_analysis().temp_size_in_bytes
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape"),
+    [(np.float32, (1, 70_001)), (np.int8, (3, 9000)), (BF16, (2, 20_000)), (np.uint16, (1, 40_960))],
+)
+def test_a_radix_sort_is_stable(dtype, shape, scale):
+    keys = awkward((shape[0], shape[1] * scale), dtype)
+    places = np.broadcast_to(np.arange(keys.shape[1], dtype=np.int32), keys.shape)
+    (found, order), compiled = run(lambda *rows: lax.sort(rows, num_keys=1), keys, places)
+    assert "radix_move" in compiled.as_text()
+    assert_array_equal(order, np.argsort(keys.astype(np.float64), axis=1, kind="stable"))
+    assert_same_bits(found, np.take_along_axis(keys, order, 1))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, BF16, np.float64, np.int32, np.uint8])
+@pytest.mark.parametrize(
+    ("rows", "length", "k"), [(1, 100_003, 37), (70, 3001, 5), (2, 30_000, 9000), (300, 64, 2), (3, 9, 9)]
+)
+def test_top_k_takes_the_earlier_of_equals(dtype, rows, length, k):
+    x = awkward((rows, length), dtype)
+    x[0, k // 2 :] = x.min(initial=0, where=x == x)
+    (values, places), _ = run(lambda x: lax.top_k(x, k), x)
+    keys = x
+    if jnp.issubdtype(dtype, jnp.floating):
+        bits = x.view(f"i{x.itemsize}")
+        keys = np.where(bits < 0, bits ^ np.iinfo(bits.dtype).max, bits)
+    assert_array_equal(places, np.argsort(~keys, axis=1, kind="stable")[:, :k])
+    assert_same_bits(values, np.take_along_axis(x, places, 1))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, BF16, np.float16, np.float64, np.int32])
+@pytest.mark.parametrize(("targets", "row"), [(5000, (16,)), (3001, (3, 8)), (40, (5,)), (30_000, ())])
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_a_scatter_adds_rows(dtype, targets, row, is_sorted, scale):
+    count = 20_003 * scale
+    # A narrow float holds only small sums exactly.
+    targets *= scale if np.dtype(dtype).itemsize == 2 else 1
+    ids = RNG.integers(-2, targets + 2, count, np.int32)
+    ids = np.sort(ids) if is_sorted else ids
+    updates = RNG.choice([-1, 1] * 8 + [0], (count, *row)).astype(dtype)
+    found, _ = run(lambda x, ids: jax.ops.segment_sum(x, ids, targets), updates, ids)
+    expected = np.zeros((targets, *row))
+    kept = (ids >= 0) & (ids < targets)
+    np.add.at(expected, ids[kept], updates[kept].astype(np.float64))
+    assert_array_equal(found.astype(np.float64), expected)
+
+
+@pytest.mark.parametrize("targets", [8, 4000])
+def test_a_scatter_keeps_subnormals_and_the_sign_of_zero(targets, scale):
+    table = np.full((targets, 8), -0.0, np.float32)
+    ids = RNG.integers(0, targets, 20_000 * scale, np.int32)
+    updates = np.tile(np.float32([2.0**-149, 0, -0.0, 1, 1, 1, 1, 2.0**-140]), (len(ids), 1))
+    found, _ = run(lambda table, ids, x: table.at[ids].add(x), table, ids, updates)
+    np.add.at(table, ids, updates)
+    assert_same_bits(found, table)
+
+
+@pytest.mark.parametrize("method", ["set", "max", "mul"])
+def test_other_scatters_of_rows(method, scale):
+    table = whole(30_000 * scale, 8)
+    ids = RNG.permutation(len(table) + 9)[: 20_001 * scale].astype(np.int32)
+    ids = ids if method == "set" else np.sort(ids // 3)
+    args = table, ids, whole(len(ids), 8, below=3)
+
+    def scatter(table, ids, x):
+        return getattr(table.at[ids], method)(x)
+
+    assert_array_equal(run(scatter, *args)[0], on_cpu(scatter, *args))
+
+
+def distances(a, b):
+    return ((a[:, None] - b[None]) ** 2).sum(-1)
+
+
+def forces(a, b):
+    r = a[:, None] - b[None]
+    return (r * ((r * r).sum(-1, keepdims=True) + 0.5) ** -1.5).sum(1)
+
+
+PAIRWISE = {
+    "forces": (forces, 3),
+    "gradient": (jax.grad(lambda a, b: jnp.exp(-distances(a, b) / 99).sum(), (0, 1)), 2),
+    "assignment": (lambda a, b: distances(a, b).argmin(1), 37),
+    "neighbours": (lambda a, b: lax.top_k(-distances(a, b), 4), 5),
+    "largest_difference": (lambda a, b: abs(a[:, None] - b[None]).max(-1).min(0), 20),
+}
+
+
+@pytest.mark.parametrize("name", PAIRWISE)
+def test_no_pairs_are_stored(name):
+    function, features = PAIRWISE[name]
+    a, b = whole(1001, features), whole(700, features)
+    found, compiled = run(function, a, b)
+    jax.tree.map(lambda x, y: assert_allclose(x, y, rtol=1e-4, atol=1e-4), found, on_cpu(function, a, b))
+    assert temporaries(compiled) < 2 * len(a) * len(b)
+
+
+def test_a_pairwise_maximum_is_one_of_its_terms():
+    def hits(a, b):
+        products = a[:, None] * b[None]
+        terms = products + a[:, None]
+        return (terms == terms.max(-1, keepdims=True)).any(-1), products.sum()
+
+    a, b = (RNG.standard_normal((n, 6), np.float32) for n in (600, 500))
+    assert run(hits, a, b)[0][0].all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("exponent", [0.5, -0.5, 1.5, -1.5, 3.5, -3.5])
+def test_half_integer_powers(dtype, exponent):
+    limits = np.finfo(dtype)
+    sizes = np.exp(np.linspace(np.log(limits.smallest_subnormal), np.log(limits.max) - 1, 999))
+    x = np.array([0.0, -0.0, np.inf, -np.inf, np.nan, -1, *sizes], dtype)
+    with np.errstate(all="ignore"):
+        expected = np.power(x.astype(np.longdouble), np.full(x.shape, exponent)).astype(dtype)
+    found = run(lambda x: x**exponent, x)[0]
+    assert_allclose(found, expected, rtol=4 * limits.eps, atol=2 * limits.smallest_subnormal)
+    assert not np.signbit(found[:4]).any()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, BF16])
+@pytest.mark.parametrize(
+    ("image", "window", "settings"),
+    [
+        ((1, 5003, 1), (41, 1, 1), {}),
+        ((2, 61, 47, 3), (5, 7, 1, 3), {"feature_group_count": 3}),
+        ((2, 61, 47, 2), (3, 3, 2, 4), {"window_strides": (2, 1)}),
+        ((1, 300, 2), (19, 2, 1), {"lhs_dilation": (3,), "rhs_dilation": (2,), "padding": [(-4, 9)]}),
+    ],
+)
+def test_filters_of_few_channels_and_their_gradients(dtype, image, window, settings):
+    spatial = "HW"[: len(image) - 2]
+    numbers = f"N{spatial}C", f"{spatial}IO", f"N{spatial}C"
+    settings = {"window_strides": (1,) * len(spatial), "padding": "SAME", **settings}
+
+    def convolve(x, w):
+        return lax.conv_general_dilated(x, w, dimension_numbers=numbers, **settings)
+
+    def with_gradients(x, w):
+        y, backward = jax.vjp(convolve, x, w)
+        return y, *backward(jnp.sign(y))
+
+    args = whole(*image, dtype=dtype, below=3), whole(*window, dtype=dtype, below=3)
+    assert ", 0 library calls" in run(convolve, *args)[1].as_text()
+    wide = [one.astype(np.float32) for one in args]
+    for found, expected in zip(run(with_gradients, *args)[0], on_cpu(with_gradients, *wide), strict=True):
+        assert_array_equal(found, expected.astype(dtype))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "result", "call"),
+    [(np.int8, np.int32, "i8 -> i32"), (np.int8, np.int8, "i8 -> i32"), (FP8, np.float32, "f8E4M3FN")],
+)
+@pytest.mark.parametrize("formula", ["mk,kn->mn", "bkm,bnk->bmn"])
+def test_bytes_are_multiplied_as_they_are(dtype, result, call, formula):
+    sizes = {"b": 2, "m": 131, "k": 200, "n": 77}
+    below = 128 if dtype == np.int8 else 4
+    a, b = (whole(*map(sizes.get, axes), dtype=dtype, below=below) for axes in formula.split("->")[0].split(","))
+    found, compiled = run(lambda a, b: jnp.einsum(formula, a, b, preferred_element_type=result), a, b)
+    assert f"matmul {call}" in compiled.as_text()
+    assert_array_equal(found, np.einsum(formula, a.astype(np.int64), b.astype(np.int64)).astype(result))
+
+
+def test_a_kv_cache_is_read_where_it_lies():
+    weights, cache = whole(3, 2, 4, 512, dtype=BF16, below=2), whole(3, 512, 2, 64, dtype=BF16, below=2)
+
+    def mix(cache, weights):
+        return lax.dot_general(cache, weights, (((1,), (3,)), ((0, 2), (0, 1))), preferred_element_type=np.float32)
+
+    found, compiled = run(mix, cache, weights)
+    assert_array_equal(found, np.einsum("bshd,bhgs->bhdg", cache.astype(int), weights.astype(int)))
+    assert temporaries(compiled) < cache.nbytes / 4
+
+
+def assert_product(found, expected):
+    error = np.abs(found - expected).max((-2, -1)) / np.abs(expected).max((-2, -1))
+    assert error.max() < 8 * max(expected.shape[-2:]) * np.finfo(found.dtype).eps
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("rows", "columns"), [(9, 9), (33, 33), (41, 12), (10, 45)])
+def test_a_block_factorizes_a_matrix(dtype, rows, columns):
+    a = RNG.standard_normal((3, rows, columns)).astype(dtype)
+    a[1] *= np.logspace(0, -12, columns)
+    a[2, :, :3] = 1
+    square = a @ a.mT + np.eye(rows, dtype=dtype)
+
+    def factorize(a, square):
+        return lax.linalg.lu(a), jnp.linalg.svd(a, False), jnp.linalg.cholesky(square), jnp.linalg.eigh(square)
+
+    ((lu, _, order), (u, s, vt), root, (values, vectors)), compiled = run(factorize, a, square)
+    assert compiled.as_text().count("kernel factorize") == 4
+    steps = min(rows, columns)
+    lower = np.tril(lu, -1)[..., :steps] + np.eye(rows, steps, dtype=dtype)
+    assert np.abs(lower).max() <= 1
+    assert_product(lower @ np.triu(lu)[:, :steps], np.take_along_axis(a, order[..., None], 1))
+    assert_product(u * s[:, None] @ vt, a)
+    assert_product(root @ root.mT, square)
+    assert_product(vectors * values[:, None] @ vectors.mT, square)
+    for basis in (u, vt.mT, vectors):
+        assert_product(basis.mT @ basis, np.eye(basis.shape[-1]))
+
+
+def test_a_failed_factorization_spoils_only_its_own_matrix():
+    a = np.stack([np.eye(20, dtype=np.float32)] * 3)
+    a[0, 7, 7], a[1, 9, 3], a[1, 3, 9] = -1, np.nan, np.nan
+    (root, values), _ = run(lambda a: (jnp.linalg.cholesky(a), jnp.linalg.eigvalsh(a)), a)
+    assert_array_equal(np.isnan(root[:, 0, 0]), [True, True, False])
+    assert_array_equal(np.isnan(values).any(1), [False, True, False])
+    assert_array_equal(root[2], a[2])
+
+
+def test_a_factorization_is_a_step_of_a_loop_kernel(monkeypatch):
+    monkeypatch.setenv("REPRISE_DEBUG", "verify_passes,like_a_gpu,loop_rung=block")
+
+    def settle(a):
+        def turn(_, a):
+            root = jnp.linalg.cholesky(a)
+            return (root[:, :, None, :] * root[:, :, :, None]).sum(1)
+
+        return lax.fori_loop(0, 40, turn, a)
+
+    a = RNG.standard_normal((5, 12, 30))
+    found, compiled = run(settle, a @ a.mT)
+    assert "one kernel" in compiled.as_text()
+    assert "kernel factorize" not in compiled.as_text()
+    assert_allclose(found, on_cpu(settle, a @ a.mT), atol=1e-9)
