@@ -136,7 +136,7 @@ void measure(size_t count) {
 
 int main(int argc, char** argv) {
   try {
-    reprise::measure(argc > 1 ? std::strtoul(argv[1], nullptr, 10) : 70);
+    reprise::measure(argc > 1 ? std::strtoul(argv[1], nullptr, 10) : 60);
     return 0;
   } catch (const std::exception& error) {
     fmt::print(stderr, "{}\n", error.what());

@@ -13,6 +13,8 @@ namespace reprise::fusion {
 namespace {
 
 constexpr int64_t kLargeBytes = 1 << 20;
+// Below this, the arena gains too little for parallel branches to wait for each other.
+constexpr int64_t kBytesWorthFreeing = 16 << 20;
 
 bool is_share(const Step& step) {
   return step.op == nullptr && step.stages[0].ops[0]->kind == OpKind::kShare;
@@ -39,8 +41,12 @@ class Scheduler {
     std::unordered_map<const Value*, int> producers;
     for (int i = 0; i < std::ssize(steps_); ++i) {
       for (const Value* value : steps_[i].writes) producers[value] = i;
-      for (const Value* value : steps_[i].reads) readers_[value].push_back(i);
+      for (const Value* value : steps_[i].reads) {
+        readers_[value].push_back(i);
+        ++reads_left_[value];
+      }
     }
+    for (const Value* result : steps.region->results) results_.insert(storage_of(result));
     for (int i = 0; i < std::ssize(steps_); ++i) {
       for (const ValueList* values : {&steps_[i].reads, &steps_[i].overwritten}) {
         for (const Value* value : *values) {
@@ -80,12 +86,13 @@ class Scheduler {
     }
     std::vector<int> order;
     while (!ready_.empty()) {
-      const int step = std::get<2>(ready_.extract(ready_.begin()).value());
+      const int step = std::get<3>(ready_.extract(ready_.begin()).value());
       for (const int widening : due[step]) {
         if (is_put_off[widening]) order.push_back(widening);
         is_put_off[widening] = false;
       }
       order.push_back(step);
+      for (const Value* value : steps_[step].reads) --reads_left_[value];
       for (const int consumer : consumers_[step]) {
         exchanges_[consumer] =
             std::max(exchanges_[consumer], exchanges_[step] + (is_share(steps_[step]) ? 1 : 0));
@@ -93,7 +100,7 @@ class Scheduler {
         offer(consumer);
       }
       for (const int writer : blocked_[step]) {
-        if (--blockers_[writer] == 0 && ready_.erase({true, exchanges_[writer], writer}) > 0)
+        if (--blockers_[writer] == 0 && ready_.erase({true, true, exchanges_[writer], writer}) > 0)
           offer(writer);
       }
     }
@@ -112,7 +119,24 @@ class Scheduler {
   }
 
   void offer(int step) {
-    if (waiting_[step] == 0) ready_.emplace(blockers_[step] > 0, exchanges_[step], step);
+    if (waiting_[step] > 0) return;
+    const bool would_wait = blockers_[step] > 0;
+    ready_.emplace(would_wait, would_wait || !frees_much(steps_[step]), exchanges_[step], step);
+  }
+
+  // It turns a large temporary into results, as an optimiser does a dense gradient. It must be the
+  // last to read its arguments too, since a caller may donate them.
+  bool frees_much(const Step& step) const {
+    int64_t freed = 0;
+    for (const Value* value : step.reads) {
+      const bool is_last = reads_left_.at(value) == 1;
+      if (value->op == nullptr && !is_last && value->type.bytes() >= kLargeBytes) return false;
+      if (value->op != nullptr && is_last && !results_.contains(value))
+        freed += value->type.bytes();
+    }
+    return freed >= kBytesWorthFreeing && std::ranges::all_of(step.writes, [&](const Value* value) {
+             return results_.contains(value);
+           });
   }
 
   const std::vector<Step>& steps_;
@@ -121,10 +145,12 @@ class Scheduler {
   std::vector<std::vector<int>> consumers_;
   std::vector<std::vector<int>> blocked_;
   std::unordered_map<const Value*, std::vector<int>> readers_;
+  std::unordered_map<const Value*, int> reads_left_;
+  ValueSet results_;
   // How many exchanges of a loop kernel each step follows. Equal ones can share a barrier.
   std::vector<int> exchanges_;
-  // Steps that would rather wait come last.
-  std::set<std::tuple<bool, int, int>> ready_;
+  // Steps that would rather wait come last, and those that free much come first.
+  std::set<std::tuple<bool, bool, int, int>> ready_;
 };
 
 }  // namespace

@@ -10,10 +10,9 @@ namespace reprise::inline machine {
   X(traffic_kib) /* of both operands, for each multiprocessor */                  \
   X(blocks)                                                                       \
   X(warps)                                                                        \
-  X(staged_kib)           /* of rhs, in whole sectors */                          \
-  X(cut_staged_kib)       /* in parts of sectors */                               \
-  X(scattered_staged_kib) /* element by element */                                \
-  X(group_blocks)         /* those that multiply by warp groups */                \
+  X(staged_kib)     /* of rhs, in whole sectors */                                \
+  X(cut_staged_kib) /* in parts of sectors */                                     \
+  X(group_blocks)   /* those that multiply by warp groups */                      \
   X(group_lhs_kib)                                                                \
   X(warp_lhs_kib)       /* as often as it is loaded */                            \
   X(lhs_fragments)      /* that a warp loads, over all its steps */               \

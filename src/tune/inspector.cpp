@@ -19,6 +19,8 @@ constexpr const char* kSource =
 
 Word mantissa_bits(DType dtype) {
   switch (dtype) {
+    case DType::kF8E4M3FN:
+      return 3;
     case DType::kF16:
       return 10;
     case DType::kBF16:

@@ -11,6 +11,7 @@
 #include "formats/programs/stablehlo_text.h"
 #include "kernels/huge_programs.h"
 #include "kernels/samples.h"
+#include "machine/modelled_target.h"
 #include "support/edge_programs.h"
 #include "support/shared_folder.h"
 #include "support/targets.h"
@@ -35,6 +36,27 @@ func.func @main(%x: tensor<65536xf32>) -> tensor<65536xf32> {
   return %r#1 : tensor<65536xf32>
 })";
 
+// What only a GPU gets: radix sorts, scatters by vectors, warps and private copies, and
+// factorizations in a block.
+constexpr const char* kOperationsOfAGpu = R"(
+func.func @main(%keys: tensor<3000000x$T>, %ids: tensor<300000x1xi32>, %rows: tensor<300000x8x$T>, %large: tensor<90000x8x$T>, %small: tensor<9x8x$T>, %a: tensor<4x20x20x$T>)
+    -> (tensor<3000000x$T>, tensor<90000x8x$T>, tensor<9x8x$T>, tensor<3000000x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>) {
+  %sorted = "stablehlo.sort"(%keys) <{dimension = 0 : i64}> ({
+  ^bb0(%x: tensor<$T>, %y: tensor<$T>):
+    %less = stablehlo.compare LT, %x, %y : (tensor<$T>, tensor<$T>) -> tensor<i1>
+    stablehlo.return %less : tensor<i1>
+  }) : (tensor<3000000x$T>) -> tensor<3000000x$T>
+  %wide = "stablehlo.scatter"(%large, %ids, %rows) <{scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = [1], $ROWS>}> $ADD : (tensor<90000x8x$T>, tensor<300000x1xi32>, tensor<300000x8x$T>) -> tensor<90000x8x$T>
+  %crowded = "stablehlo.scatter"(%small, %ids, %rows) <{scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = [1], $ROWS>}> $ADD : (tensor<9x8x$T>, tensor<300000x1xi32>, tensor<300000x8x$T>) -> tensor<9x8x$T>
+  %some = stablehlo.slice %keys [0:300000] : (tensor<3000000x$T>) -> tensor<300000x$T>
+  %single = "stablehlo.scatter"(%keys, %ids, %some) <{scatter_dimension_numbers = #stablehlo.scatter<$ROWS>}> $ADD : (tensor<3000000x$T>, tensor<300000x1xi32>, tensor<300000x$T>) -> tensor<3000000x$T>
+  %root = stablehlo.cholesky %a, lower = true : tensor<4x20x20x$T>
+  %lu:3 = stablehlo.custom_call @cusolver_getrf_ffi(%a) : (tensor<4x20x20x$T>) -> (tensor<4x20x20x$T>, tensor<4x20xi32>, tensor<4xi32>)
+  %eigh:3 = stablehlo.custom_call @cusolver_syevd_ffi(%a) {mhlo.backend_config = {lower = true}} : (tensor<4x20x20x$T>) -> (tensor<4x20x20x$T>, tensor<4x20x$T>, tensor<4xi32>)
+  %svd:5 = stablehlo.custom_call @cusolver_gesvdj_ffi(%a) {mhlo.backend_config = {compute_uv = true, full_matrices = false}} : (tensor<4x20x20x$T>) -> (tensor<4x20x20x$T>, tensor<4x20x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4xi32>)
+  return %sorted, %wide, %crowded, %single, %root, %lu#0, %eigh#0, %svd#3 : tensor<3000000x$T>, tensor<90000x8x$T>, tensor<9x8x$T>, tensor<3000000x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>
+})";
+
 class CooperativeTarget : public LargeTarget {
  public:
   Machine machine() const override { return {.multiprocessors = 132, .cooperative = true}; }
@@ -45,7 +67,9 @@ class Unit {
  public:
   void add(const Module& module, const compiler::CompileOptions& options = {}) {
     CooperativeTarget target;
-    const Plan plan = compiler::compile(module, target, options);
+    add(compiler::compile(module, target, options));
+  }
+  void add(const Plan& plan) {
     prelude_ = plan.prelude;
     for (const Kernel& kernel : plan.kernels) {
       if (names_.insert(kernel.name).second) source_ += kernel.source;
@@ -60,6 +84,21 @@ class Unit {
   void add_special_functions_in_a_grid() {
     add(formats::parse_stablehlo(kSpecialFunctionsInALoop, "loop.mlir"),
         {.loop_rung = LoopRung::kGrid});
+  }
+  void add_operations_of_a_gpu(const std::string& dtype) {
+    std::string text = kOperationsOfAGpu;
+    for (const auto& [name, meaning] : std::vector<std::pair<std::string, std::string>>{
+             {"ROWS",
+              "inserted_window_dims = [0], scatter_dims_to_operand_dims = [0], index_vector_dim = "
+              "1"},
+             {"ADD",
+              "({^bb0(%x: tensor<@>, %y: tensor<@>): %z = stablehlo.add %x, %y : "
+              "tensor<@>\nstablehlo.return %z : tensor<@>})"}}) {
+      text = std::regex_replace(text, std::regex("\\$" + name), meaning);
+    }
+    text = std::regex_replace(text, std::regex("\\$T|@(?=>)"), dtype);
+    ModelledTarget target(gpu_model("h100"));
+    add(compiler::compile(formats::parse_stablehlo(text, "operations.mlir"), target));
   }
   void add_elementwise_ops() {
     for (const DType dtype : all_dtypes()) add(edge_program(dtype));
@@ -97,6 +136,15 @@ TEST_P(Nvrtc, BuildsEveryElementwiseOpOfEveryType) {
 
 TEST_P(Nvrtc, BuildsSpecialFunctionsInAGrid) {
   unit_.add_special_functions_in_a_grid();
+  build();
+}
+
+TEST_P(Nvrtc, BuildsWhatOnlyAGpuGets) {
+  for (const char* dtype : {"bf16", "f32", "f64"}) unit_.add_operations_of_a_gpu(dtype);
+  for (const char* call : {"rp_count_in_warp", "RpVector<u16, 8>{", "RpVector<float, 4>{",
+                           "rp_cholesky", "rp_lu", "rp_two_sided_jacobi", "rp_one_sided_jacobi"}) {
+    EXPECT_NE(unit_.source().find(call), std::string::npos) << call;
+  }
   build();
 }
 

@@ -88,12 +88,12 @@ def test_top_k_takes_the_earlier_of_equals(dtype, rows, length, k):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, BF16, np.float16, np.float64, np.int32])
-@pytest.mark.parametrize(("targets", "row"), [(5000, (16,)), (3001, (3, 8)), (40, (5,)), (30_000, ())])
+@pytest.mark.parametrize(("targets", "row"), [(5000, (16,)), (3001, (3, 8)), (40, (5,)), (30_000, ()), (9, ())])
 @pytest.mark.parametrize("is_sorted", [False, True])
 def test_a_scatter_adds_rows(dtype, targets, row, is_sorted, scale):
     count = 20_003 * scale
     # A narrow float holds only small sums exactly.
-    targets *= scale if np.dtype(dtype).itemsize == 2 else 1
+    targets *= scale * (9 if targets < 10 else 1) if np.dtype(dtype).itemsize == 2 else 1
     ids = RNG.integers(-2, targets + 2, count, np.int32)
     ids = np.sort(ids) if is_sorted else ids
     updates = RNG.choice([-1, 1] * 8 + [0], (count, *row)).astype(dtype)
@@ -115,11 +115,12 @@ def test_a_scatter_keeps_subnormals_and_the_sign_of_zero(targets, scale):
 
 
 @pytest.mark.parametrize("method", ["set", "max", "mul"])
-def test_other_scatters_of_rows(method, scale):
-    table = whole(30_000 * scale, 8)
+@pytest.mark.parametrize("row", [(8,), ()])
+def test_other_scatters(method, row, scale):
+    table = whole(30_000 * scale, *row)
     ids = RNG.permutation(len(table) + 9)[: 20_001 * scale].astype(np.int32)
     ids = ids if method == "set" else np.sort(ids // 3)
-    args = table, ids, whole(len(ids), 8, below=3)
+    args = table, ids, whole(len(ids), *row, below=3)
 
     def scatter(table, ids, x):
         return getattr(table.at[ids], method)(x)
@@ -258,6 +259,31 @@ def test_a_block_factorizes_a_matrix(dtype, rows, columns):
     assert_product(vectors * values[:, None] @ vectors.mT, square)
     for basis in (u, vt.mT, vectors):
         assert_product(basis.mT @ basis, np.eye(basis.shape[-1]))
+
+
+@pytest.mark.parametrize("size", [16, 70, 120])
+def test_cholesky_with_each_grid_of_threads(size):
+    a = RNG.standard_normal((2, size, 2 * size), np.float32)
+    root, compiled = run(jnp.linalg.cholesky, a @ a.mT)
+    assert "kernel factorize" in compiled.as_text()
+    assert_product(root @ root.mT, a @ a.mT)
+
+
+def test_qr_of_tall_matrices():
+    a = RNG.standard_normal((2, 700, 5), np.float32)
+    (q, r), _ = run(jnp.linalg.qr, a)
+    assert_allclose(r, np.linalg.qr(a)[1], atol=1e-4)
+    assert_allclose(q @ r, a, atol=1e-5)
+
+
+def test_dense_gradients_of_tables_take_turns_in_memory():
+    def step(tables, ids, rows):
+        gradients = [jnp.zeros_like(t).at[ids + i].add(rows) for i, t in enumerate(tables)]
+        return [t - g * g for t, g in zip(tables, gradients, strict=True)]
+
+    table = jax.ShapeDtypeStruct((100_000, 64), np.float32)
+    compiled = jax.jit(step).lower([table] * 6, np.arange(9), whole(9, 64)).compile()
+    assert temporaries(compiled) < 2.5 * 4 * table.size
 
 
 def test_a_failed_factorization_spoils_only_its_own_matrix():

@@ -18,16 +18,24 @@ Expr exchange(const Expr& a, int64_t axis, const Expr& index, const Expr& other)
   return where(at == index, take(a, axis, other), where(at == other, a.at(axis, index), a));
 }
 
-// Column j's Householder vector, from the factors.
-Expr reflector(const Expr& factors, const Expr& j) {
-  const Expr row = factors.positions(1);
-  return where(row == j, 1, where(row > j, factors.at(2, j), 0));
-}
+// Reflections work down columns, which in a tall matrix should lie along the innermost axis.
+struct Orientation {
+  explicit Orientation(const Expr& a)
+      : rows(a.dim(1) > kLongestStridedColumn && a.dim(1) > a.dim(2) ? 2 : 1), columns(3 - rows) {}
 
-// (1 - tau v v^H) a
-Expr reflect(const Expr& a, const Expr& v, const Expr& tau) {
-  return a - v * (tau * (conj(v) * a).sum(1));
-}
+  // To the stack that the loop carries, and back.
+  Expr turned(const Expr& a) const { return rows == 1 ? a : a.swap_axes(1, 2); }
+
+  // (1 - tau v v^H) a
+  Expr reflect(const Expr& a, const Expr& v, const Expr& tau) const {
+    return a - v * (tau * (conj(v) * a).sum(rows));
+  }
+
+  static constexpr int64_t kLongestStridedColumn = 512;
+  // The axes of that stack.
+  int64_t rows;
+  int64_t columns;
+};
 
 }  // namespace
 
@@ -97,41 +105,47 @@ Expr pivots_to_permutation(const Expr& pivots, int64_t rows) {
 Qr qr(const Expr& a) {
   if (const auto done = by_library::qr(a)) return *done;
   const int64_t steps = std::min(a.dim(1), a.dim(2));
-  const auto turn = [](const Expr& j, const Exprs& state) {
+  const Orientation axes(a);
+  const auto turn = [&](const Expr& j, const Exprs& state) {
     const Expr& m = state[0];
-    const Expr row = m.positions(1);
-    const Expr column = m.positions(2);
+    const Expr row = m.positions(axes.rows);
+    const Expr column = m.positions(axes.columns);
     // The reflection is worked out from the column at a size of about one. What is left of a column
     // may be subnormal, and a norm of so few digits would make it far from orthogonal.
-    const Expr below = where(row >= j, m.at(2, j), 0);
+    const Expr below = where(row >= j, m.at(axes.columns, j), 0);
     const Expr scale = power_of_two_near(below);
     const Expr x = divided(below, scale);
-    const Expr alpha = x.at(1, j);
-    const Expr has_rest = ((row > j) & (below != 0)).reduce(OpKind::kOr, 0, 1);
+    const Expr alpha = x.at(axes.rows, j);
+    const Expr has_rest = ((row > j) & (below != 0)).reduce(OpKind::kOr, 0, axes.rows);
     const Expr is_done = ~has_rest & (imag(alpha) == 0);
-    const Expr norm = sqrt(squared_size(x).sum(1));
+    const Expr norm = sqrt(squared_size(x).sum(axes.rows));
     const Expr real_beta = where(sign_bit(real(alpha)), norm, -norm);
     const Expr tau = where(is_done, 0, divided(real_beta.to(m.dtype()) - alpha, real_beta));
     const Expr v = where(row == j, 1, x / where(is_done, 1, alpha - real_beta.to(m.dtype())));
-    const Expr beta = where(is_done, below.at(1, j), (real_beta * scale).to(m.dtype()));
+    const Expr beta = where(is_done, below.at(axes.rows, j), (real_beta * scale).to(m.dtype()));
     const Expr stored = where(row > j, v, where(row == j, beta, m));
-    const Expr trailing = where((column > j) & (row >= j), reflect(m, v, conj(tau)), m);
+    const Expr trailing = where((column > j) & (row >= j), axes.reflect(m, v, conj(tau)), m);
     return Exprs{where(column == j, stored, trailing),
                  where(state[1].positions(2) == j, tau, state[1])};
   };
   const Expr taus = a.cursor().splat({a.dtype(), {a.dim(0), 1, steps}}, 0);
-  const Exprs done = for_loop(steps, {a, taus}, turn);
-  return {done[0], done[1]};
+  const Exprs done = for_loop(steps, {axes.turned(a), taus}, turn);
+  return {axes.turned(done[0]), done[1]};
 }
 
 Expr householder_product(const Qr& qr, int64_t columns) {
   if (const auto done = by_library::householder_product(qr, columns)) return *done;
   const int64_t steps = qr.taus.dim(2);
+  const Orientation axes(qr.factors);
+  const Expr factors = axes.turned(qr.factors);
   const auto turn = [&](const Expr& i, const Exprs& state) {
     const Expr j = static_cast<double>(steps - 1) - i;
-    return Exprs{reflect(state[0], reflector(qr.factors, j), qr.taus.at(2, j))};
+    const Expr row = factors.positions(axes.rows);
+    const Expr v = where(row == j, 1, where(row > j, factors.at(axes.columns, j), 0));
+    return Exprs{axes.reflect(state[0], v, qr.taus.at(2, j))};
   };
-  return for_loop(steps, {identity(qr.factors, qr.factors.dim(1), columns)}, turn)[0];
+  const Expr start = axes.turned(identity(qr.factors, qr.factors.dim(1), columns));
+  return axes.turned(for_loop(steps, {start}, turn)[0]);
 }
 
 // Elimination with partial pivoting, which gives the upper factor a second diagonal. A row of the

@@ -17,45 +17,75 @@ RP_FUNCTION double rp_fused(double a, double b, double c) { return RP_MATH(fma)(
 RP_FUNCTION float rp_shuffle(RpWorker worker, float x, u32 mask) { return rp_f32(rp_shuffle(worker, rp_bits(x), mask)); }
 RP_FUNCTION double rp_shuffle(RpWorker worker, double x, u32 mask) { return rp_f64(rp_shuffle(worker, rp_bits(x), mask)); }
 
-// Subtracts a(i, step) * scale * across[k] from the rest of the matrix. A warp takes a row, and a
-// lane every 32nd column. All loads come first, since the compiler cannot tell them from the stores.
-template <int kThreads, bool kLowerOnly, typename T, int kRows, int kColumns, int kChunks>
-RP_FUNCTION void rp_eliminate(RpWorker worker, RpMatrix<T, kRows, kColumns> a, i32 step, T scale, const T (&across)[kChunks]) {
-  const i32 first = step + 1 + worker.thread % 32;
-  for (i32 i = step + 1 + worker.thread / 32; i < kRows; i += kThreads / 32) {
-    const i32 end = kLowerOnly ? i + 1 : kColumns;
-    const T down = -a(i, step) * scale;
-    T old[kChunks];
-    RP_UNROLL
-    for (i32 c = 0; c < kChunks; ++c) old[c] = first + 32 * c < end ? a(i, first + 32 * c) : 0;
-    RP_UNROLL
-    for (i32 c = 0; c < kChunks; ++c) {
-      if (first + 32 * c < end) a(i, first + 32 * c) = rp_fused(down, across[c], old[c]);
-    }
-  }
-}
-
-// A column is divided by its pivot's root only at the end, which saves a barrier in each step.
+// The threads form a grid, which is laid over the matrix again and again, so that each has elements
+// of all parts in its registers. Column `step` goes back to shared memory when it is final, but is
+// divided by its pivot's root only at the end, which saves a barrier in each step.
 template <int kThreads, typename T, int kSize>
 RP_FUNCTION void rp_cholesky(RpWorker worker, RpMatrix<T, kSize, kSize> a, T* scales) {
+  const i32 kAcross = kThreads >= 1024 ? 32 : kThreads >= 256 ? 16 : kThreads >= 64 ? 8 : 4;
+  const i32 kDown = kThreads / kAcross;
+  const i32 kOwnRows = (kSize + kDown - 1) / kDown, kOwnColumns = (kSize + kAcross - 1) / kAcross;
+  const i32 down = worker.thread % kDown, across = worker.thread / kDown;
+  // Places past the edge repeat the last, and are never stored.
+  const auto inside = [](i32 place) { return place < kSize ? place : kSize - 1; };
   rp_barrier(worker);
-  for (i32 step = 0; step < kSize; ++step) {
-    const T scale = 1 / rp_root(a(step, step));
-    if (worker.thread == 0) scales[step] = scale;
-    T across[(kSize + 31) / 32];
+  T own[kOwnColumns][kOwnRows];
+  RP_UNROLL
+  for (i32 k = 0; k < kOwnColumns; ++k) {
     RP_UNROLL
-    for (i32 c = 0; c < (kSize + 31) / 32; ++c) {
-      const i32 k = step + 1 + worker.thread % 32 + 32 * c;
-      across[c] = k < kSize ? a(k, step) * scale : 0;
-    }
-    rp_eliminate<kThreads, true>(worker, a, step, scale, across);
-    rp_barrier(worker);
+    for (i32 i = k * kAcross / kDown; i < kOwnRows; ++i) own[k][i] = a(inside(i * kDown + down), inside(k * kAcross + across));
   }
+  rp_barrier(worker);
+  RP_UNROLL
+  for (i32 part = 0; part < kOwnColumns; ++part) {
+    RP_NO_UNROLL
+    for (i32 step = part * kAcross; step < (part + 1) * kAcross && step < kSize; ++step) {
+      RP_UNROLL
+      for (i32 i = part * kAcross / kDown; i < kOwnRows; ++i) {
+        const i32 row = i * kDown + down;
+        if (part * kAcross + across == step && row >= step && row < kSize) a(row, step) = own[part][i];
+      }
+      rp_barrier(worker);
+      const T scale = 1 / rp_root(a(step, step));
+      if (worker.thread == 0) scales[step] = scale;
+      T lower[kOwnRows];
+      RP_UNROLL
+      for (i32 i = part * kAcross / kDown; i < kOwnRows; ++i) lower[i] = a(inside(i * kDown + down), step) * scale;
+      RP_UNROLL
+      for (i32 k = part; k < kOwnColumns; ++k) {
+        const T upper = a(inside(k * kAcross + across), step) * scale;
+        RP_UNROLL
+        for (i32 i = k * kAcross / kDown; i < kOwnRows; ++i) own[k][i] = rp_fused(-lower[i], upper, own[k][i]);
+      }
+    }
+  }
+  rp_barrier(worker);
   for (i32 cell = worker.thread; cell < kSize * kSize; cell += kThreads) {
     const i32 i = cell / kSize, k = cell % kSize;
     if (k <= i) a(i, k) = k == i ? rp_root(a(i, k)) : a(i, k) * scales[k];
   }
   rp_barrier(worker);
+}
+
+// Subtracts a(i, step) * a(step, k) from the rest of the matrix. A warp takes a row, and a lane
+// every 32nd column. A row's loads come first, since the compiler cannot tell them from its stores.
+template <int kThreads, typename T, int kRows, int kColumns>
+RP_FUNCTION void rp_eliminate(RpWorker worker, RpMatrix<T, kRows, kColumns> a, i32 step) {
+  const i32 kChunks = (kColumns + 31) / 32;
+  const i32 first = step + 1 + worker.thread % 32;
+  T across[kChunks];
+  RP_UNROLL
+  for (i32 c = 0; c < kChunks; ++c) across[c] = first + 32 * c < kColumns ? a(step, first + 32 * c) : 0;
+  for (i32 i = step + 1 + worker.thread / 32; i < kRows; i += kThreads / 32) {
+    const T down = -a(i, step);
+    T old[kChunks];
+    RP_UNROLL
+    for (i32 c = 0; c < kChunks; ++c) old[c] = first + 32 * c < kColumns ? a(i, first + 32 * c) : 0;
+    RP_UNROLL
+    for (i32 c = 0; c < kChunks; ++c) {
+      if (first + 32 * c < kColumns) a(i, first + 32 * c) = rp_fused(down, across[c], old[c]);
+    }
+  }
 }
 
 // The first largest of a column from its diagonal down. The diagonal's stays if there is a NaN.
@@ -95,13 +125,7 @@ RP_FUNCTION void rp_lu(RpWorker worker, RpMatrix<T, kRows, kColumns> a, RpMatrix
       for (i32 i = step + 1 + worker.thread; i < kRows && pivot != 0; i += 32) a(i, step) /= pivot;
     }
     rp_barrier(worker);
-    T across[(kColumns + 31) / 32];
-    RP_UNROLL
-    for (i32 c = 0; c < (kColumns + 31) / 32; ++c) {
-      const i32 k = step + 1 + worker.thread % 32 + 32 * c;
-      across[c] = k < kColumns ? a(step, k) : 0;
-    }
-    rp_eliminate<kThreads, false>(worker, a, step, T(1), across);
+    rp_eliminate<kThreads>(worker, a, step);
     rp_barrier(worker);
   }
 }
@@ -201,6 +225,15 @@ RP_FUNCTION void rp_two_sided_jacobi(RpWorker worker, RpMatrix<T, kSize, kSize> 
   });
 }
 
+template <int kTeam, typename T, int kRows, int kSize>
+RP_FUNCTION void rp_rotate_columns(i32 member, RpMatrix<T, kRows, kSize> a, RpPair<kSize> pair, RpRotation<T> rotation) {
+  for (i32 i = member; i < kRows; i += kTeam) {
+    T x = a(i, pair.left), y = a(i, pair.right);
+    rotation.apply(x, y);
+    a(i, pair.left) = x, a(i, pair.right) = y;
+  }
+}
+
 // A team of neighbouring threads has a pair of columns.
 template <int kThreads, int kTeam, typename T, int kRows, int kSize>
 RP_FUNCTION void rp_one_sided_jacobi(RpWorker worker, RpMatrix<T, kRows, kSize> a, RpMatrix<T, kSize, kSize> vectors, u32* flags) {
@@ -224,15 +257,8 @@ RP_FUNCTION void rp_one_sided_jacobi(RpWorker worker, RpMatrix<T, kRows, kSize> 
       const RpRotation<T> rotation = rp_rotation(left, right, coupling, rp_root(T(kRows)), shift);
       if (rotation.sine == 0) continue;
       is_busy = true;
-      const auto rotate = [&](auto matrix, i32 rows) {
-        for (i32 i = member; i < rows; i += kTeam) {
-          T x = matrix(i, p.left), y = matrix(i, p.right);
-          rotation.apply(x, y);
-          matrix(i, p.left) = x, matrix(i, p.right) = y;
-        }
-      };
-      rotate(a, kRows);
-      rotate(vectors, kSize);
+      rp_rotate_columns<kTeam>(member, a, p, rotation);
+      rp_rotate_columns<kTeam>(member, vectors, p, rotation);
     }
     return is_busy;
   });

@@ -23,6 +23,7 @@ struct alignas(sizeof(T) * N) RpVector {
 #define RP_LONG_FUNCTION static __attribute__((noinline))
 #define RP_MATH(name) __builtin_##name
 #define RP_UNROLL
+#define RP_NO_UNROLL
 
 struct RpHostThread {
   u32 block, thread, thread_end;
@@ -147,6 +148,7 @@ RP_FUNCTION void rp_atomic_add(Float* address, Float x) {
 #define RP_LONG_FUNCTION static __device__
 #define RP_MATH(name) name
 #define RP_UNROLL _Pragma("unroll")
+#define RP_NO_UNROLL _Pragma("unroll 1")
 
 struct RpWorker {
   i32 thread;

@@ -49,6 +49,9 @@ void lay_out(Op& op, const Machine& machine) {
   if (is_private) op.attributes.set("private_copies", blocks);
   op.attributes.set("width", width);
   op.attributes.set("run", std::clamp<int64_t>(vectors / width, 1, kLongestRun));
+  const int64_t window = product(pick(op.operands[2]->type.dims, window_placement(op).window_axes));
+  if (machine.quick_barriers && window == 1 && vectors > 0)
+    op.attributes.set("merges_in_warp", int64_t{1});
   if (adds && is_splat_of(op.operands[0], 0)) op.attributes.set("starts_at_zero", int64_t{1});
 }
 

@@ -10,7 +10,8 @@ namespace reprise::passes {
 namespace {
 
 constexpr int64_t kTileBytes = 32 << 10;
-constexpr int64_t kMostItems = 16;
+// With more, a thread's registers would leave room for only two blocks on a multiprocessor.
+constexpr int64_t kMostItems = 12;
 // With fewer, the elements of one digit would not fill the sectors that they go to.
 constexpr int64_t kLeastItems = 4;
 constexpr int64_t kLeastGroup = 16;

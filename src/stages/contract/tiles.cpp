@@ -27,16 +27,12 @@ TileTerms terms_of(const Contraction& contraction, const Tiles& tiles, const Til
   const double lhs_kib = real(sizes.rows) * row_kib;
   const double rhs_kib = real(sizes.columns) * row_kib;
   const bool cuts_sectors = sizes.columns * storage_bytes(contraction.dtype) % kSectorBytes != 0;
-  const bool is_scattered =
-      setting.rhs_has_taps_last && tiles.split > 1 && sizes.block_chunks % contraction.taps() != 0;
 
   TileTerms terms{.launches = 1,
                   .traffic_kib = (lhs_kib + rhs_kib) * real(blocks) / multiprocessors,
                   .blocks = waves,
                   .warps = waves * real(warps)};
-  (is_scattered   ? terms.scattered_staged_kib
-   : cuts_sectors ? terms.cut_staged_kib
-                  : terms.staged_kib) = waves * rhs_kib;
+  (cuts_sectors ? terms.cut_staged_kib : terms.staged_kib) = waves * rhs_kib;
   if (tiles.by_groups) {
     terms.group_blocks = waves;
     terms.group_lhs_kib = waves * lhs_kib;
@@ -74,6 +70,10 @@ std::vector<RankedTiles> rank(const Contraction& contraction, const TileSetting&
     const TileSizes sizes(contraction, tiles);
     if (sizes.shared_bytes > setting.machine.shared_bytes) return;
     if (wide ? sizes.grid[2] > 1 : !is_lean(contraction, tiles, sizes)) return;
+    // A block whose share of the sum ends within a window would stage rhs element by element.
+    if (setting.rhs_has_taps_last && tiles.split > 1 &&
+        sizes.block_chunks % contraction.taps() != 0)
+      return;
     const TileTerms terms = terms_of(contraction, tiles, sizes, setting);
     ranked.push_back({tiles, terms, costs.contraction(terms)});
   };

@@ -50,6 +50,12 @@ class FactorizeStage {
 
   // Fewer for each matrix where other matrices fill the multiprocessor.
   int64_t choose_threads() const {
+    // These keep the lower triangle in their registers.
+    if (kind_ == Factorization::kCholesky) {
+      const int64_t wanted =
+          next_power_of_two(ceil_div(rows_ * columns_ * storage_bytes(stack_.dtype), 256));
+      return std::clamp<int64_t>(wanted, kWarpThreads, kMostThreads / 2);
+    }
     const int64_t elements_each = is_jacobi() ? 4 : 16;
     const int64_t room = kResidentThreads / 2 / ceil_div(stack_.dims[0], writer_.multiprocessors);
     const int64_t wanted = next_power_of_two(ceil_div(rows_ * columns_, elements_each));

@@ -9,7 +9,8 @@ namespace {
 constexpr int64_t kThreadsOfAPrivateCopy = 1024;
 
 // A thread has `width` neighbouring elements of each of a `run` of neighbouring updates. It loads
-// them all first, and combines those that go to one place, as with sorted indices most do.
+// them all first, and combines those that go to one place, as with sorted indices most do. Where an
+// update is one element, so do the lanes of a warp.
 //
 // With `private_copies`, so many blocks each add into a copy of the result in shared memory, and
 // only then into the result. An `ordered` scatter has a thread for each place that updates can
@@ -116,42 +117,64 @@ class ScatterStage {
 
   void scatter_share(const Index& share, int64_t shares) {
     const Dims serial = other_axes(std::ssize(update_dims_), parallel_);
-    code_.when(code_.within(share, 0, shares - 1), [&] {
+    const auto scatter = [&](const Place& own) {
       Indices at(update_dims_.size());
       const auto set = [&](const Dims& axes, const Index& offset) {
         const Indices coordinates = delinearize(offset, pick(shares_, axes));
         for (size_t i = 0; i < axes.size(); ++i) at[axes[i]] = coordinates[i];
       };
-      set(parallel_, narrowed(share, 0, shares - 1));
+      set(parallel_, own.position);
       code_.loop(product(pick(shares_, serial)), [&](const Index& turn) {
         set(serial, turn);
-        scatter_run(at);
+        scatter_run(at, own.valid);
       });
+    };
+    if (merges_in_warp()) return scatter(writer_.place(share, shares));
+    code_.when(code_.within(share, 0, shares - 1), [&] {
+      scatter({narrowed(share, 0, shares - 1), ""});
     });
   }
 
-  void scatter_run(Indices at) {
+  bool merges() const { return !unique_ && count_ == 1 && simple_combiner(region_).has_value(); }
+  bool merges_in_warp() const { return merges() && op_.attributes.has("merges_in_warp"); }
+
+  void scatter_run(Indices at, const Expr& is_wanted) {
     if (width_ > 1) at.back() = at.back() * width_;
     std::vector<Update> updates;
     for (int64_t i = 0; i < run_; ++i) {
       Indices own = at;
-      Expr valid;
+      Expr valid = is_wanted;
       if (run_ > 1) {
         const Place place = writer_.place(at[run_axis_] * run_ + i, update_dims_[run_axis_]);
         own[run_axis_] = place.position;
-        valid = place.valid;
+        valid = both(valid, place.valid);
       }
       updates.push_back(load_update(own, valid));
     }
-    const bool merges = !unique_ && count_ == 1 && simple_combiner(region_).has_value();
     for (size_t i = 0; i < updates.size(); ++i) {
-      const Update& update = updates[i];
+      Update& update = updates[i];
+      const bool is_last = i + 1 == updates.size();
+      if (is_last && merges_in_warp()) pass_on_in_warp(update);
       Expr lands = expr("{} >= 0", update.offset);
-      if (merges && i + 1 < updates.size())
-        lands = both(lands, expr("!{}", pass_on(update, updates[i + 1])));
+      if (merges() && !is_last) lands = both(lands, expr("!{}", pass_on(update, updates[i + 1])));
       code_.when(lands, [&] { apply(update); });
     }
   }
+
+  // Of two lanes with one place, the lower takes in the other's update.
+  void pass_on_in_warp(Update& update) {
+    const DType place = offset_dtype();
+    for (int64_t mask = 1; mask < kWarpThreads; mask *= 2) {
+      const Update other{writer_.shuffle(place, update.offset, mask),
+                         {{writer_.shuffle(whole_.dtype, update.elements[0][0], mask)}}};
+      const Expr joins = pass_on(other, update);
+      update.offset = code_.let(register_type(place),
+                                expr("{} && ({} & {}) ? -1 : {}", joins,
+                                     code_.value_of(writer_.thread()), mask, update.offset));
+    }
+  }
+
+  DType offset_dtype() const { return whole_.elements() < (1 << 30) ? DType::kI32 : DType::kI64; }
 
   // Returns whether the next update has taken this one in.
   Expr pass_on(const Update& update, Update& next) {
@@ -184,8 +207,7 @@ class ScatterStage {
     }
     Expr offset = code_.value_of(linearize(element.coordinates, whole_.dims));
     if (!inside.empty()) offset = expr("{} ? {} : -1", inside, offset);
-    Update update{code_.let(whole_.elements() < (1 << 30) ? "i32" : "i64", offset),
-                  std::vector<Tuple>(width_)};
+    Update update{code_.let(register_type(offset_dtype()), offset), std::vector<Tuple>(width_)};
     for (size_t i = 0; i < count_; ++i) {
       const Exprs values = emitter_.values(op_.operands[count_ + 1 + i],
                                            run_of(linearize(at, update_dims_), width_));
