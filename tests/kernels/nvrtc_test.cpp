@@ -193,15 +193,16 @@ TEST(NvrtcSamples, UseEveryKindOfStageAndEveryFunctionOfThePrelude) {
   unit.add(indexing_samples());
   unit.add_special_functions_in_a_grid();
   unit.add(packing_samples());
-  for (const char* kind :
-       {"map", "rows", "columns", "update", "scatter", "sort", "merge", "copies"}) {
+  unit.add_operations_of_a_gpu("f32");
+  for (const char* kind : {"map", "rows", "columns", "update", "scatter", "sort", "merge",
+                           "radix_move", "factorize", "copies"}) {
     EXPECT_NE(unit.source().find(std::string("RP_KERNEL(") + kind), std::string::npos) << kind;
   }
   // The definitions and the calls within the prelude's part for CUDA.
   // Those for contractions have a test of their own.
   const std::string common = unit.prelude().substr(0, unit.prelude().find("RpWords"));
   const std::string cuda = common.substr(common.find("#else"));
-  const std::regex function(R"(\brp_\w+(?=\())");
+  const std::regex function(R"(\brp_\w+(?=[(<]))");
   std::map<std::string, int> mentions;
   for (std::sregex_iterator it(cuda.begin(), cuda.end(), function), end; it != end; ++it) {
     ++mentions[it->str()];

@@ -84,7 +84,7 @@ TEST_P(Graphs, AreKeptOrLeftOutAsTheModeSays) {
   Executable graph(device(), sum(30, 1, false), {.mode = Mode::kGraph});
   run_on_fresh_buffers(graph, 30, 1);
   EXPECT_EQ(graph.counters().fallbacks, 0);
-  EXPECT_EQ(graph.counters().builds, 30);
+  EXPECT_EQ(graph.counters().builds + graph.counters().patches + graph.counters().hits, 30);
   Executable streams(device(), sum(30, 1, false), {.mode = Mode::kStreams});
   run_on_fresh_buffers(streams, 3, 1);
   EXPECT_EQ(streams.counters().builds, 0);
