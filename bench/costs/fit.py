@@ -46,7 +46,9 @@ def fit_tiles(rows: Rows) -> dict[str, float]:
     return dict(zip(names, prices, strict=True))
 
 
-def report(layers: NDArray[np.str_], times: NDArray[np.float64], estimates: NDArray[np.float64]) -> None:
+def report(
+    layers: NDArray[np.str_], times: NDArray[np.float64], estimates: NDArray[np.float64]
+) -> None:
     losses = [
         times[own][estimates[own].argmin()] / times[own].min() - 1
         for own in (layers == layer for layer in np.unique(layers))

@@ -66,7 +66,8 @@ double median_us(const std::function<void()>& work) {
     const auto start = std::chrono::steady_clock::now();
     work();
     CHECK(cudaStreamSynchronize(stream));
-    time = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+    time =
+        std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
   }
   std::ranges::sort(times);
   return times[times.size() / 2];
@@ -102,10 +103,12 @@ double patch_us(cudaGraph_t graph) {
   CHECK(cudaGraphGetNodes(graph, nodes.data(), &count));
   float* moved = data;
   void* arguments[] = {&moved};
-  const cudaKernelNodeParams parameters{reinterpret_cast<void*>(bump), kBlocks, kThreads, 0, arguments};
+  const cudaKernelNodeParams parameters{reinterpret_cast<void*>(bump), kBlocks, kThreads, 0,
+                                        arguments};
   const double with_replay = median_us([&] {
     moved += kBlocks * kThreads;
-    for (cudaGraphNode_t node : nodes) CHECK(cudaGraphExecKernelNodeSetParams(executable, node, &parameters));
+    for (cudaGraphNode_t node : nodes)
+      CHECK(cudaGraphExecKernelNodeSetParams(executable, node, &parameters));
     CHECK(cudaGraphLaunch(executable, stream));
   });
   return with_replay - replay_us(graph);
@@ -115,13 +118,15 @@ cudaGraph_t empty_loop() {
   cudaGraph_t graph = nullptr;
   CHECK(cudaGraphCreate(&graph, 0));
   cudaGraphNodeParams loop{cudaGraphNodeTypeConditional};
-  CHECK(cudaGraphConditionalHandleCreate(&loop.conditional.handle, graph, 1, cudaGraphCondAssignDefault));
+  CHECK(cudaGraphConditionalHandleCreate(&loop.conditional.handle, graph, 1,
+                                         cudaGraphCondAssignDefault));
   loop.conditional.type = cudaGraphCondTypeWhile;
   loop.conditional.size = 1;
   cudaGraphNode_t node = nullptr;
   CHECK(cudaGraphAddNode(&node, graph, nullptr, nullptr, 0, &loop));
   CHECK(cudaMemsetAsync(data, 0, sizeof(int), stream));
-  CHECK(cudaStreamBeginCaptureToGraph(stream, loop.conditional.phGraph_out[0], nullptr, nullptr, 0, cudaStreamCaptureModeThreadLocal));
+  CHECK(cudaStreamBeginCaptureToGraph(stream, loop.conditional.phGraph_out[0], nullptr, nullptr, 0,
+                                      cudaStreamCaptureModeThreadLocal));
   count_turn<<<1, 1, 0, stream>>>(reinterpret_cast<int*>(data), loop.conditional.handle);
   CHECK(cudaStreamEndCapture(stream, nullptr));
   return graph;
@@ -141,7 +146,8 @@ cudaGraph_t small_matmuls() {
   const float zero = 0;
   const auto part = [](int number) { return data + (number << 20); };
   const auto multiply = [&] {
-    CHECK(cublasLtMatmul(handle, operation, &one, part(0), square, part(1), thin, &zero, part(2), thin, part(2), thin, nullptr, part(4), 32 << 20, stream));
+    CHECK(cublasLtMatmul(handle, operation, &one, part(0), square, part(1), thin, &zero, part(2),
+                         thin, part(2), thin, nullptr, part(4), 32 << 20, stream));
   };
   multiply();
   return capture(multiply);
@@ -157,13 +163,17 @@ int main() {
   CHECK(cudaMemsetAsync(data, 0x3c, 64 << 20, stream));
   const auto plain = [] { launch(bump, kBlocks); };
   const auto dependent = [] {
-    launch(bump, kBlocks, {.id = cudaLaunchAttributeProgrammaticStreamSerialization, .val = {.programmaticStreamSerializationAllowed = 1}});
+    launch(bump, kBlocks,
+           {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
+            .val = {.programmaticStreamSerializationAllowed = 1}});
   };
   const double one_launch = median_us(plain);
   const auto barriers_us = [&](auto kernel, int blocks, cudaLaunchAttribute attribute) {
     return median_us([&] { launch(kernel, blocks, attribute); }) - one_launch;
   };
-  const auto print = [](const char* name, double total) { std::printf("%s\t%.3g\n", name, total / kRepeats); };
+  const auto print = [](const char* name, double total) {
+    std::printf("%s\t%.3g\n", name, total / kRepeats);
+  };
 
   std::printf("# %s\nprice\tmicroseconds\n", card.name);
   print("launch_on_stream", median_us([&] { repeat(plain); }));
@@ -174,6 +184,10 @@ int main() {
   print("build_node", median_us([&] { instantiate(capture(plain)); }));
   print("patch_node", patch_us(capture(plain)));
   print("block_barrier", barriers_us(in_block, 1, {}));
-  print("cluster_barrier", barriers_us(in_cluster, 8, {.id = cudaLaunchAttributeClusterDimension, .val = {.clusterDim = {8, 1, 1}}}));
-  print("grid_barrier", barriers_us(in_grid, card.multiProcessorCount, {.id = cudaLaunchAttributeCooperative, .val = {.cooperative = 1}}));
+  print("cluster_barrier",
+        barriers_us(in_cluster, 8,
+                    {.id = cudaLaunchAttributeClusterDimension, .val = {.clusterDim = {8, 1, 1}}}));
+  print("grid_barrier",
+        barriers_us(in_grid, card.multiProcessorCount,
+                    {.id = cudaLaunchAttributeCooperative, .val = {.cooperative = 1}}));
 }

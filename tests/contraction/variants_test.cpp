@@ -72,5 +72,15 @@ REPRISE_SHARE(0) REPRISE_SHARE(1) REPRISE_SHARE(2) REPRISE_SHARE(3)
 REPRISE_ON_EVERY_DEVICE(RandomContractions);
 // clang-format on
 
+TEST(RandomAttention, IsOneKernelForEverySeedThatAGpuRuns) {
+  const std::unique_ptr<Device> host = open_host_device({});
+  for (uint64_t seed = 0; seed < kGpuSeeds; ++seed) {
+    VariantTarget target(*host, random_card_size(seed));
+    compiler::compile(formats::parse_stablehlo(random_attention(seed).text, "attention.mlir"),
+                      target, {.contractions = Contractions::kGenerated});
+    EXPECT_EQ(target.problems.size(), 1) << seed;
+  }
+}
+
 }  // namespace
 }  // namespace reprise

@@ -24,8 +24,9 @@ class Kernels : public ::testing::TestWithParam<KernelSample> {
     const Module module = formats::parse_stablehlo(program.text, "sample.mlir");
     Executable executable(device, make_plan(module));
     for (const Kernel& kernel : executable.plan().kernels) {
-      // Attention claims much of a multiprocessor's memory, to have one to itself.
-      const bool claims = kernel.name.starts_with("attention_");
+      // These may claim much of a multiprocessor's memory, to have one to themselves.
+      const bool claims =
+          kernel.name.starts_with("attention_") || kernel.name.starts_with("columns_");
       EXPECT_LE(kernel.shared_bytes,
                 std::max(kSharedBytes, claims ? device.machine().shared_bytes : 0));
       EXPECT_LE(kernel.threads, 1024);

@@ -60,7 +60,12 @@ def temporaries(compiled):
 
 @pytest.mark.parametrize(
     ("dtype", "shape"),
-    [(np.float32, (1, 70_001)), (np.int8, (3, 9000)), (BF16, (2, 20_000)), (np.uint16, (1, 40_960))],
+    [
+        (np.float32, (1, 70_001)),
+        (np.int8, (3, 9000)),
+        (BF16, (2, 20_000)),
+        (np.uint16, (1, 40_960)),
+    ],
 )
 def test_a_radix_sort_is_stable(dtype, shape, scale):
     keys = awkward((shape[0], shape[1] * scale), dtype)
@@ -73,7 +78,8 @@ def test_a_radix_sort_is_stable(dtype, shape, scale):
 
 @pytest.mark.parametrize("dtype", [np.float32, BF16, np.float64, np.int32, np.uint8])
 @pytest.mark.parametrize(
-    ("rows", "length", "k"), [(1, 100_003, 37), (70, 3001, 5), (2, 30_000, 9000), (300, 64, 2), (3, 9, 9)]
+    ("rows", "length", "k"),
+    [(1, 100_003, 37), (70, 3001, 5), (2, 30_000, 9000), (300, 64, 2), (3, 9, 9)],
 )
 def test_top_k_takes_the_earlier_of_equals(dtype, rows, length, k):
     x = awkward((rows, length), dtype)
@@ -88,7 +94,9 @@ def test_top_k_takes_the_earlier_of_equals(dtype, rows, length, k):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, BF16, np.float16, np.float64, np.int32])
-@pytest.mark.parametrize(("targets", "row"), [(5000, (16,)), (3001, (3, 8)), (40, (5,)), (30_000, ()), (9, ())])
+@pytest.mark.parametrize(
+    ("targets", "row"), [(5000, (16,)), (3001, (3, 8)), (40, (5,)), (30_000, ()), (9, ())]
+)
 @pytest.mark.parametrize("is_sorted", [False, True])
 def test_a_scatter_adds_rows(dtype, targets, row, is_sorted, scale):
     count = 20_003 * scale
@@ -151,7 +159,9 @@ def test_no_pairs_are_stored(name):
     function, features = PAIRWISE[name]
     a, b = whole(1001, features), whole(700, features)
     found, compiled = run(function, a, b)
-    jax.tree.map(lambda x, y: assert_allclose(x, y, rtol=1e-4, atol=1e-4), found, on_cpu(function, a, b))
+    jax.tree.map(
+        lambda x, y: assert_allclose(x, y, rtol=1e-4, atol=1e-4), found, on_cpu(function, a, b)
+    )
     assert temporaries(compiled) < 2 * len(a) * len(b)
 
 
@@ -185,7 +195,11 @@ def test_half_integer_powers(dtype, exponent):
         ((1, 5003, 1), (41, 1, 1), {}),
         ((2, 61, 47, 3), (5, 7, 1, 3), {"feature_group_count": 3}),
         ((2, 61, 47, 2), (3, 3, 2, 4), {"window_strides": (2, 1)}),
-        ((1, 300, 2), (19, 2, 1), {"lhs_dilation": (3,), "rhs_dilation": (2,), "padding": [(-4, 9)]}),
+        (
+            (1, 300, 2),
+            (19, 2, 1),
+            {"lhs_dilation": (3,), "rhs_dilation": (2,), "padding": [(-4, 9)]},
+        ),
     ],
 )
 def test_filters_of_few_channels_and_their_gradients(dtype, image, window, settings):
@@ -203,29 +217,47 @@ def test_filters_of_few_channels_and_their_gradients(dtype, image, window, setti
     args = whole(*image, dtype=dtype, below=3), whole(*window, dtype=dtype, below=3)
     assert ", 0 library calls" in run(convolve, *args)[1].as_text()
     wide = [one.astype(np.float32) for one in args]
-    for found, expected in zip(run(with_gradients, *args)[0], on_cpu(with_gradients, *wide), strict=True):
+    for found, expected in zip(
+        run(with_gradients, *args)[0], on_cpu(with_gradients, *wide), strict=True
+    ):
         assert_array_equal(found, expected.astype(dtype))
 
 
 @pytest.mark.parametrize(
     ("dtype", "result", "call"),
-    [(np.int8, np.int32, "i8 -> i32"), (np.int8, np.int8, "i8 -> i32"), (FP8, np.float32, "f8E4M3FN")],
+    [
+        (np.int8, np.int32, "i8 -> i32"),
+        (np.int8, np.int8, "i8 -> i32"),
+        (FP8, np.float32, "f8E4M3FN"),
+    ],
 )
 @pytest.mark.parametrize("formula", ["mk,kn->mn", "bkm,bnk->bmn"])
 def test_bytes_are_multiplied_as_they_are(dtype, result, call, formula):
     sizes = {"b": 2, "m": 131, "k": 200, "n": 77}
     below = 128 if dtype == np.int8 else 4
-    a, b = (whole(*map(sizes.get, axes), dtype=dtype, below=below) for axes in formula.split("->")[0].split(","))
-    found, compiled = run(lambda a, b: jnp.einsum(formula, a, b, preferred_element_type=result), a, b)
+    a, b = (
+        whole(*map(sizes.get, axes), dtype=dtype, below=below)
+        for axes in formula.split("->")[0].split(",")
+    )
+    found, compiled = run(
+        lambda a, b: jnp.einsum(formula, a, b, preferred_element_type=result), a, b
+    )
     assert f"matmul {call}" in compiled.as_text()
-    assert_array_equal(found, np.einsum(formula, a.astype(np.int64), b.astype(np.int64)).astype(result))
+    assert_array_equal(
+        found, np.einsum(formula, a.astype(np.int64), b.astype(np.int64)).astype(result)
+    )
 
 
 def test_a_kv_cache_is_read_where_it_lies():
-    weights, cache = whole(3, 2, 4, 512, dtype=BF16, below=2), whole(3, 512, 2, 64, dtype=BF16, below=2)
+    weights, cache = (
+        whole(3, 2, 4, 512, dtype=BF16, below=2),
+        whole(3, 512, 2, 64, dtype=BF16, below=2),
+    )
 
     def mix(cache, weights):
-        return lax.dot_general(cache, weights, (((1,), (3,)), ((0, 2), (0, 1))), preferred_element_type=np.float32)
+        return lax.dot_general(
+            cache, weights, (((1,), (3,)), ((0, 2), (0, 1))), preferred_element_type=np.float32
+        )
 
     found, compiled = run(mix, cache, weights)
     assert_array_equal(found, np.einsum("bshd,bhgs->bhdg", cache.astype(int), weights.astype(int)))
@@ -246,7 +278,12 @@ def test_a_block_factorizes_a_matrix(dtype, rows, columns):
     square = a @ a.mT + np.eye(rows, dtype=dtype)
 
     def factorize(a, square):
-        return lax.linalg.lu(a), jnp.linalg.svd(a, False), jnp.linalg.cholesky(square), jnp.linalg.eigh(square)
+        return (
+            lax.linalg.lu(a),
+            jnp.linalg.svd(a, False),
+            jnp.linalg.cholesky(square),
+            jnp.linalg.eigh(square),
+        )
 
     ((lu, _, order), (u, s, vt), root, (values, vectors)), compiled = run(factorize, a, square)
     assert compiled.as_text().count("kernel factorize") == 4

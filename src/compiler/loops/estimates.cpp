@@ -58,11 +58,13 @@ class KernelModel {
   }
 
  private:
+  // A barrier's price includes the load that follows it, which is counted with its stage.
   double wait_us(kernel::Task::Wait wait) const {
+    const Prices& prices = costs_.prices();
     if (wait != kernel::Task::Wait::kTeam)
-      return wait == kernel::Task::Wait::kBlock ? costs_.prices().block_barrier : 0;
-    return program_.geometry.scope == kernel::Scope::kCluster ? costs_.prices().cluster_barrier
-                                                              : costs_.prices().grid_barrier;
+      return wait == kernel::Task::Wait::kBlock ? prices.block_barrier : 0;
+    const bool is_cluster = program_.geometry.scope == kernel::Scope::kCluster;
+    return (is_cluster ? prices.cluster_barrier : prices.grid_barrier) - costs_.cache_latency();
   }
 
   double exchange_us(const kernel::Task& task) const {

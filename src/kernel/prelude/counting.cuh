@@ -8,7 +8,8 @@ RP_FUNCTION void rp_warp_barrier(RpWorker worker) { rp_shuffle(worker, 0u, 1); }
 RP_FUNCTION u32 rp_lanes_with(RpWorker worker, u32 byte) {
   const u32 lane = worker.thread % 32;
   u32 lanes = 1u << lane;
-  for (u32 mask = 1; mask < 32; ++mask) lanes |= (u32)(rp_shuffle(worker, byte, mask) == byte) << (lane ^ mask);
+  for (u32 mask = 1; mask < 32; ++mask)
+    lanes |= (u32)(rp_shuffle(worker, byte, mask) == byte) << (lane ^ mask);
   return lanes;
 }
 
@@ -57,6 +58,7 @@ RP_FUNCTION u32 rp_sum_below(RpWorker worker, u32* warps, u32 number) {
   if (worker.thread % 32 == 0) warps[worker.thread / 32] = number;
   rp_barrier(worker);
   RP_UNROLL
-  for (i32 warp = 0; warp < kWarps - 1; ++warp) below += warp < worker.thread / 32 ? warps[warp] : 0;
+  for (i32 warp = 0; warp < kWarps - 1; ++warp)
+    below += warp < worker.thread / 32 ? warps[warp] : 0;
   return below;
 }

@@ -5,7 +5,9 @@
 template <typename T, int kRows, int kColumns>
 struct RpMatrix {
   T* first;
-  RP_METHOD T& operator()(i32 row, i32 column) const { return first[row * (kColumns | 1) + column]; }
+  RP_METHOD T& operator()(i32 row, i32 column) const {
+    return first[row * (kColumns | 1) + column];
+  }
 };
 
 RP_FUNCTION float rp_root(float x) { return RP_MATH(sqrtf)(x); }
@@ -14,8 +16,12 @@ RP_FUNCTION float rp_size(float x) { return RP_MATH(fabsf)(x); }
 RP_FUNCTION double rp_size(double x) { return RP_MATH(fabs)(x); }
 RP_FUNCTION float rp_fused(float a, float b, float c) { return RP_MATH(fmaf)(a, b, c); }
 RP_FUNCTION double rp_fused(double a, double b, double c) { return RP_MATH(fma)(a, b, c); }
-RP_FUNCTION float rp_shuffle(RpWorker worker, float x, u32 mask) { return rp_f32(rp_shuffle(worker, rp_bits(x), mask)); }
-RP_FUNCTION double rp_shuffle(RpWorker worker, double x, u32 mask) { return rp_f64(rp_shuffle(worker, rp_bits(x), mask)); }
+RP_FUNCTION float rp_shuffle(RpWorker worker, float x, u32 mask) {
+  return rp_f32(rp_shuffle(worker, rp_bits(x), mask));
+}
+RP_FUNCTION double rp_shuffle(RpWorker worker, double x, u32 mask) {
+  return rp_f64(rp_shuffle(worker, rp_bits(x), mask));
+}
 
 // The threads form a grid, which is laid over the matrix again and again, so that each has elements
 // of all parts in its registers. Column `step` goes back to shared memory when it is final, but is
@@ -33,7 +39,8 @@ RP_FUNCTION void rp_cholesky(RpWorker worker, RpMatrix<T, kSize, kSize> a, T* sc
   RP_UNROLL
   for (i32 k = 0; k < kOwnColumns; ++k) {
     RP_UNROLL
-    for (i32 i = k * kAcross / kDown; i < kOwnRows; ++i) own[k][i] = a(inside(i * kDown + down), inside(k * kAcross + across));
+    for (i32 i = k * kAcross / kDown; i < kOwnRows; ++i)
+      own[k][i] = a(inside(i * kDown + down), inside(k * kAcross + across));
   }
   rp_barrier(worker);
   RP_UNROLL
@@ -43,19 +50,22 @@ RP_FUNCTION void rp_cholesky(RpWorker worker, RpMatrix<T, kSize, kSize> a, T* sc
       RP_UNROLL
       for (i32 i = part * kAcross / kDown; i < kOwnRows; ++i) {
         const i32 row = i * kDown + down;
-        if (part * kAcross + across == step && row >= step && row < kSize) a(row, step) = own[part][i];
+        if (part * kAcross + across == step && row >= step && row < kSize)
+          a(row, step) = own[part][i];
       }
       rp_barrier(worker);
       const T scale = 1 / rp_root(a(step, step));
       if (worker.thread == 0) scales[step] = scale;
       T lower[kOwnRows];
       RP_UNROLL
-      for (i32 i = part * kAcross / kDown; i < kOwnRows; ++i) lower[i] = a(inside(i * kDown + down), step) * scale;
+      for (i32 i = part * kAcross / kDown; i < kOwnRows; ++i)
+        lower[i] = a(inside(i * kDown + down), step) * scale;
       RP_UNROLL
       for (i32 k = part; k < kOwnColumns; ++k) {
         const T upper = a(inside(k * kAcross + across), step) * scale;
         RP_UNROLL
-        for (i32 i = k * kAcross / kDown; i < kOwnRows; ++i) own[k][i] = rp_fused(-lower[i], upper, own[k][i]);
+        for (i32 i = k * kAcross / kDown; i < kOwnRows; ++i)
+          own[k][i] = rp_fused(-lower[i], upper, own[k][i]);
       }
     }
   }
@@ -75,7 +85,8 @@ RP_FUNCTION void rp_eliminate(RpWorker worker, RpMatrix<T, kRows, kColumns> a, i
   const i32 first = step + 1 + worker.thread % 32;
   T across[kChunks];
   RP_UNROLL
-  for (i32 c = 0; c < kChunks; ++c) across[c] = first + 32 * c < kColumns ? a(step, first + 32 * c) : 0;
+  for (i32 c = 0; c < kChunks; ++c)
+    across[c] = first + 32 * c < kColumns ? a(step, first + 32 * c) : 0;
   for (i32 i = step + 1 + worker.thread / 32; i < kRows; i += kThreads / 32) {
     const T down = -a(i, step);
     T old[kChunks];
@@ -108,7 +119,8 @@ RP_FUNCTION i32 rp_choose_pivot(RpWorker worker, RpMatrix<T, kRows, kColumns> a,
 }
 
 template <int kThreads, typename T, int kRows, int kColumns, int kSteps>
-RP_FUNCTION void rp_lu(RpWorker worker, RpMatrix<T, kRows, kColumns> a, RpMatrix<i32, 1, kSteps> pivots) {
+RP_FUNCTION void rp_lu(RpWorker worker, RpMatrix<T, kRows, kColumns> a,
+                       RpMatrix<i32, 1, kSteps> pivots) {
   rp_barrier(worker);
   for (i32 step = 0; step < kSteps; ++step) {
     if (worker.thread < 32) {
@@ -147,7 +159,9 @@ RP_FUNCTION RpRotation<T> rp_rotation(T left, T right, T coupling, T tolerance, 
   const T epsilon = sizeof(T) == 4 ? 0x1p-23 : 0x1p-52;
   const T size = rp_size(coupling);
   shift = 0;
-  if (!(size > tolerance * epsilon * rp_root(rp_size(left)) * rp_root(rp_size(right)) && size > epsilon * epsilon * epsilon * epsilon)) return {};
+  if (!(size > tolerance * epsilon * rp_root(rp_size(left)) * rp_root(rp_size(right)) &&
+        size > epsilon * epsilon * epsilon * epsilon))
+    return {};
   const T zeta = (right - left) / (2 * size), steep = rp_size(zeta);
   const T slope = 1 / (steep + (steep > 1 / epsilon ? steep : rp_root(1 + steep * steep)));
   const T secant = rp_root(1 + slope * slope);
@@ -162,14 +176,18 @@ struct RpPair {
   i32 left, right;
   RP_METHOD RpPair(i32 round, i32 pair)
       : left(round + pair < kSize - 1 ? round + pair : round + pair - (kSize - 1)),
-        right(pair == 0 ? kSize - 1 : round >= pair ? round - pair : round - pair + kSize - 1) {}
+        right(pair == 0       ? kSize - 1
+              : round >= pair ? round - pair
+                              : round - pair + kSize - 1) {}
 };
 
 // Calls `take_round(round)`, which says whether this thread has rotated anything, until in a whole
 // sweep none has. Sweeps use two flags in turn, so that one is cleared while no thread reads it.
 template <int kThreads, typename T, int kSize, typename Round>
-RP_FUNCTION void rp_sweep(RpWorker worker, RpMatrix<T, kSize, kSize> vectors, u32* flags, Round take_round) {
-  for (i32 cell = worker.thread; cell < kSize * kSize; cell += kThreads) vectors(cell / kSize, cell % kSize) = cell / kSize == cell % kSize;
+RP_FUNCTION void rp_sweep(RpWorker worker, RpMatrix<T, kSize, kSize> vectors, u32* flags,
+                          Round take_round) {
+  for (i32 cell = worker.thread; cell < kSize * kSize; cell += kThreads)
+    vectors(cell / kSize, cell % kSize) = cell / kSize == cell % kSize;
   if (worker.thread < 2) flags[worker.thread] = 0;
   rp_barrier(worker);
   // It converges quadratically, in about ten.
@@ -187,14 +205,17 @@ RP_FUNCTION void rp_sweep(RpWorker worker, RpMatrix<T, kSize, kSize> vectors, u3
 }
 
 template <int kThreads, typename T, int kSize>
-RP_FUNCTION void rp_two_sided_jacobi(RpWorker worker, RpMatrix<T, kSize, kSize> a, RpMatrix<T, kSize, kSize> vectors, u32* flags, RpRotation<T>* rotations) {
+RP_FUNCTION void rp_two_sided_jacobi(RpWorker worker, RpMatrix<T, kSize, kSize> a,
+                                     RpMatrix<T, kSize, kSize> vectors, u32* flags,
+                                     RpRotation<T>* rotations) {
   const i32 kPairs = kSize / 2;
   rp_sweep<kThreads>(worker, vectors, flags, [&](i32 round) {
     bool is_busy = false;
     for (i32 pair = worker.thread; pair < kPairs; pair += kThreads) {
       const RpPair<kSize> p(round, pair);
       T shift;
-      rotations[pair] = rp_rotation(a(p.left, p.left), a(p.right, p.right), a(p.left, p.right), T(0.5), shift);
+      rotations[pair] =
+          rp_rotation(a(p.left, p.left), a(p.right, p.right), a(p.left, p.right), T(0.5), shift);
       is_busy |= rotations[pair].sine != 0;
       // The pair's own block is known more exactly than a rotation would compute it.
       a(p.left, p.left) -= shift;
@@ -207,8 +228,14 @@ RP_FUNCTION void rp_two_sided_jacobi(RpWorker worker, RpMatrix<T, kSize, kSize> 
       const RpPair<kSize> p(round, down), q(round, across);
       const RpRotation<T> of_rows = rotations[down], of_columns = rotations[across];
       if (of_rows.sine == 0 && of_columns.sine == 0) continue;
-      T* const cells[] = {&a(p.left, q.left), &a(p.left, q.right), &a(p.right, q.left), &a(p.right, q.right),
-                          &vectors(down, q.left), &vectors(down, q.right), &vectors(down + kPairs, q.left), &vectors(down + kPairs, q.right)};
+      T* const cells[] = {&a(p.left, q.left),
+                          &a(p.left, q.right),
+                          &a(p.right, q.left),
+                          &a(p.right, q.right),
+                          &vectors(down, q.left),
+                          &vectors(down, q.right),
+                          &vectors(down + kPairs, q.left),
+                          &vectors(down + kPairs, q.right)};
       T x[8];
       RP_UNROLL
       for (i32 i = 0; i < 8; ++i) x[i] = *cells[i];
@@ -226,7 +253,8 @@ RP_FUNCTION void rp_two_sided_jacobi(RpWorker worker, RpMatrix<T, kSize, kSize> 
 }
 
 template <int kTeam, typename T, int kRows, int kSize>
-RP_FUNCTION void rp_rotate_columns(i32 member, RpMatrix<T, kRows, kSize> a, RpPair<kSize> pair, RpRotation<T> rotation) {
+RP_FUNCTION void rp_rotate_columns(i32 member, RpMatrix<T, kRows, kSize> a, RpPair<kSize> pair,
+                                   RpRotation<T> rotation) {
   for (i32 i = member; i < kRows; i += kTeam) {
     T x = a(i, pair.left), y = a(i, pair.right);
     rotation.apply(x, y);
@@ -236,7 +264,8 @@ RP_FUNCTION void rp_rotate_columns(i32 member, RpMatrix<T, kRows, kSize> a, RpPa
 
 // A team of neighbouring threads has a pair of columns.
 template <int kThreads, int kTeam, typename T, int kRows, int kSize>
-RP_FUNCTION void rp_one_sided_jacobi(RpWorker worker, RpMatrix<T, kRows, kSize> a, RpMatrix<T, kSize, kSize> vectors, u32* flags) {
+RP_FUNCTION void rp_one_sided_jacobi(RpWorker worker, RpMatrix<T, kRows, kSize> a,
+                                     RpMatrix<T, kSize, kSize> vectors, u32* flags) {
   const i32 member = worker.thread % kTeam;
   rp_sweep<kThreads>(worker, vectors, flags, [&](i32 round) {
     bool is_busy = false;
@@ -246,7 +275,8 @@ RP_FUNCTION void rp_one_sided_jacobi(RpWorker worker, RpMatrix<T, kRows, kSize> 
       T left = 0, right = 0, coupling = 0, shift;
       for (i32 i = member; i < kRows && pair < kSize / 2; i += kTeam) {
         const T x = a(i, p.left), y = a(i, p.right);
-        left = rp_fused(x, x, left), right = rp_fused(y, y, right), coupling = rp_fused(x, y, coupling);
+        left = rp_fused(x, x, left), right = rp_fused(y, y, right),
+        coupling = rp_fused(x, y, coupling);
       }
       RP_UNROLL
       for (u32 mask = 1; mask < kTeam; mask *= 2) {

@@ -305,8 +305,13 @@ RP_FUNCTION bool rp_try_atomic_add(u16* address, u16 x) {
 template <bool>
 RP_FUNCTION bool rp_try_atomic_add(float* address, RpVector<float, 4> x) {
 #if __CUDA_ARCH__ >= 900
-  if (fminf(fminf(fabsf(x.at[0]), fabsf(x.at[1])), fminf(fabsf(x.at[2]), fabsf(x.at[3]))) < 0x1p-100f) return false;
-  asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(address)), "f"(x.at[0]), "f"(x.at[1]), "f"(x.at[2]), "f"(x.at[3]) : "memory");
+  if (fminf(fminf(fabsf(x.at[0]), fabsf(x.at[1])), fminf(fabsf(x.at[2]), fabsf(x.at[3]))) <
+      0x1p-100f)
+    return false;
+  asm volatile(
+      "red.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(__cvta_generic_to_global(address)),
+      "f"(x.at[0]), "f"(x.at[1]), "f"(x.at[2]), "f"(x.at[3])
+      : "memory");
   return true;
 #else
   return false;
@@ -321,9 +326,13 @@ RP_FUNCTION bool rp_try_atomic_add(u16* address, RpVector<u16, 8> x) {
   RP_UNROLL
   for (int i = 0; i < 4; ++i) pairs[i] = (u32)x.at[2 * i + 1] << 16 | x.at[2 * i];
   if (kIsBF16) {
-    asm volatile("red.global.add.noftz.v4.bf16x2 [%0], {%1, %2, %3, %4};" ::"l"(global), "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3]) : "memory");
+    asm volatile("red.global.add.noftz.v4.bf16x2 [%0], {%1, %2, %3, %4};" ::"l"(global),
+                 "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
+                 : "memory");
   } else {
-    asm volatile("red.global.add.noftz.v4.f16x2 [%0], {%1, %2, %3, %4};" ::"l"(global), "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3]) : "memory");
+    asm volatile("red.global.add.noftz.v4.f16x2 [%0], {%1, %2, %3, %4};" ::"l"(global),
+                 "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3])
+                 : "memory");
   }
   return true;
 #else

@@ -233,10 +233,13 @@ Value* swapped(Builder& builder, const Op& dot) {
 
 // A generated product reads the rows of its lhs as vectors, and its rhs in any layout. So a large
 // operand that a library would need moved, such as a KV cache, becomes the rhs of a few rows.
+// Other products keep their order, which fused attention needs.
 Value* with_few_rows_first(Builder& builder, const Op& dot, const Side& lhs, const Side& rhs) {
   const int64_t rows = rhs.size(rhs.free);
   if (lhs.is_stored_as(lhs.contracted_last()) || lhs.is_stored_as(lhs.free_last()) || rows == 1 ||
-      rows > kFewRows || lhs.size(lhs.free) <= rows || !stores_contracted_last(rhs)) {
+      rows > kThinSide || lhs.size(lhs.free) <= rows ||
+      lhs.size(lhs.free) * lhs.size(lhs.contracted) <= kFewRows * kFewRows ||
+      !stores_contracted_last(rhs)) {
     return nullptr;
   }
   return builder.transpose(swapped(builder, dot), inverse_permutation(order_when_swapped(dot)));
