@@ -188,8 +188,8 @@ class Comparison:
             environment = plugin_environment(
                 self.options.device, tempfile.mkdtemp(dir=self.scratch)
             )
-            if WORKLOADS[name][0] == "science":
-                environment["REPRISE_PLATFORM"] = "gpu"  # MJX runs on no platform of another name.
+            if WORKLOADS[name][0] == "science" and self.options.device == "host":
+                environment["REPRISE_PLATFORM"] = "gpu"  # MJX knows no name of a host device.
             self.reprise[name] = Server("", environment, self.options.timeout)
         return self.reprise[name]
 
