@@ -105,7 +105,7 @@ class OrderProver {
   std::set<std::pair<const Value*, const Value*>> mirrored_;
 };
 
-Value* bitcast(Builder& builder, Value* value, DType dtype) {
+Value* reinterpreted(Builder& builder, Value* value, DType dtype) {
   return builder.add_one(OpKind::kBitcastConvert, {value}, {dtype, value->type.dims});
 }
 
@@ -131,11 +131,11 @@ Value* without_twins(Builder& builder, Value* floats) {
 Value* to_ordered_integers(Builder& builder, Value* floats) {
   const int bits = bit_width(floats->type.dtype);
   const DType integer = bits == 16 ? DType::kI16 : bits == 32 ? DType::kI32 : DType::kI64;
-  return with_negatives_reversed(builder, bitcast(builder, floats, integer));
+  return with_negatives_reversed(builder, reinterpreted(builder, floats, integer));
 }
 
 Value* from_ordered_integers(Builder& builder, Value* integers, DType dtype) {
-  return bitcast(builder, with_negatives_reversed(builder, integers), dtype);
+  return reinterpreted(builder, with_negatives_reversed(builder, integers), dtype);
 }
 
 std::optional<Region> radix_key(const Region& comparator) {

@@ -8,7 +8,7 @@
 namespace reprise::passes {
 namespace {
 
-constexpr int64_t kVectorBytes = 16;
+constexpr int64_t kAtomicVectorBytes = 16;
 constexpr int64_t kLongestRun = 8;
 // A thread gets a run only once there are so many threads on each multiprocessor.
 constexpr int64_t kBusyThreads = 512;
@@ -25,7 +25,7 @@ int64_t vector_width(const Op& op, bool adds, const Machine& machine) {
   const Region& region = op.regions[0];
   const bool adds_widely =
       adds && machine.wide_atomics && (whole.dtype == DType::kF32 || is_narrow_float(whole.dtype));
-  const int64_t width = std::min<int64_t>(kVectorBytes / storage_bytes(whole.dtype), 8);
+  const int64_t width = std::min<int64_t>(kAtomicVectorBytes / storage_bytes(whole.dtype), 8);
   const bool has_rows = !placement.window_axes.empty() &&
                         placement.window_axes.back() == updates.rank() - 1 &&
                         placement.spanned_axes.back() == whole.rank() - 1 &&

@@ -9,7 +9,7 @@
 namespace reprise::passes {
 namespace {
 
-constexpr int64_t kTileBytes = 32 << 10;
+constexpr int64_t kRadixTileBytes = 32 << 10;
 // With more, a thread's registers would leave room for only two blocks on a multiprocessor.
 constexpr int64_t kMostItems = 12;
 // With fewer, the elements of one digit would not fill the sectors that they go to.
@@ -23,7 +23,7 @@ int64_t register_bytes_of(const Values& rows) {
 }
 
 int64_t items_of(const Values& rows) {
-  return std::min(kTileBytes / kRadixThreads / register_bytes_of(rows), kMostItems);
+  return std::min(kRadixTileBytes / kRadixThreads / register_bytes_of(rows), kMostItems);
 }
 
 int key_bits(const Region& key) { return bit_width(key.results[0]->type.dtype); }

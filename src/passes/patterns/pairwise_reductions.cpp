@@ -15,7 +15,7 @@
 namespace reprise::passes {
 namespace {
 
-constexpr size_t kMostOps = 64;
+constexpr size_t kMostPairwiseOps = 64;
 // A formula that others use too is computed again, if it is no longer than this.
 constexpr size_t kMostRepeatedOps = 6;
 // A source is small if each of its elements is used at least so often.
@@ -65,7 +65,7 @@ class Formula {
     const Op* op = value->op;
     const auto is_alike = [&](const Value* one) { return one->type.dims == value->type.dims; };
     if (op == nullptr || !has_trait(op->kind, kElementwise) || op->attributes.has("held") ||
-        seen_.size() > kMostOps || !std::ranges::all_of(op->operands, is_alike)) {
+        seen_.size() > kMostPairwiseOps || !std::ranges::all_of(op->operands, is_alike)) {
       leaves_.push_back(value);
       return;
     }
