@@ -64,6 +64,9 @@ class Case:
         if not self.is_large:
             np.savez(folder / "inputs.npz", **numbered("arg", args))
         function, args = in_f32(function, args)
+        if WORKLOADS[self.name][0] == "operations":
+            # As int32, the expected product comes from none of the libraries that are timed.
+            args = jax.tree.map(lambda a: a.astype(np.int32) if a.dtype == np.int8 else a, args)
         np.savez(folder / "expected.npz", **self.checked(jax.jit(function)(*args)))
 
     @cached_property
