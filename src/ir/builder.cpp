@@ -139,6 +139,16 @@ Value* Builder::convert(Value* value, DType dtype) {
   return add_one(OpKind::kConvert, {value}, {dtype, value->type.dims});
 }
 
+Value* Builder::bitcast(Value* value, DType dtype) {
+  if (value->type.dtype == dtype) return value;
+  return add_one(OpKind::kBitcastConvert, {value}, {dtype, value->type.dims});
+}
+
+Value* Builder::sum(Value* terms, const Dims& axes) {
+  const DType dtype = terms->type.dtype;
+  return reduce({terms, splat({dtype, {}}, 0)}, axes, combiner_region(OpKind::kAdd, dtype))[0];
+}
+
 Value* Builder::held(Value* value) {
   return add_one(OpKind::kConvert, {value}, value->type, {{"held", int64_t{1}}});
 }

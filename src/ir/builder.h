@@ -42,6 +42,10 @@ class Builder {
   Value* map(OpKind kind, const Values& operands);
   Value* compare(const char* direction, Value* a, Value* b, bool total_order = false);
   Value* convert(Value* value, DType dtype);
+  // To a type of the same width.
+  Value* bitcast(Value* value, DType dtype);
+  // Starts from 0, in the type of the terms.
+  Value* sum(Value* terms, const Dims& axes);
   // The same elements, which fusion stores instead of computing them where they are used.
   Value* held(Value* value);
 

@@ -73,10 +73,7 @@ Expr Expr::positions(int64_t axis) const {
   return cursor_->iota({DType::kI32, shape}, place(axis));
 }
 
-Expr Expr::bitcast(DType target) const {
-  if (target == dtype()) return *this;
-  return with(builder().add_one(OpKind::kBitcastConvert, {value_}, {target, dims()}));
-}
+Expr Expr::bitcast(DType target) const { return with(builder().bitcast(value_, target)); }
 
 Expr Expr::broadcast(const Dims& shape) const {
   Dims axes = iota_dims(rank());

@@ -105,10 +105,6 @@ class OrderProver {
   std::set<std::pair<const Value*, const Value*>> mirrored_;
 };
 
-Value* reinterpreted(Builder& builder, Value* value, DType dtype) {
-  return builder.add_one(OpKind::kBitcastConvert, {value}, {dtype, value->type.dims});
-}
-
 // Among negative floats, a larger magnitude is a smaller number.
 Value* with_negatives_reversed(Builder& builder, Value* integers) {
   const TensorType& type = integers->type;
@@ -131,11 +127,11 @@ Value* without_twins(Builder& builder, Value* floats) {
 Value* to_ordered_integers(Builder& builder, Value* floats) {
   const int bits = bit_width(floats->type.dtype);
   const DType integer = bits == 16 ? DType::kI16 : bits == 32 ? DType::kI32 : DType::kI64;
-  return with_negatives_reversed(builder, reinterpreted(builder, floats, integer));
+  return with_negatives_reversed(builder, builder.bitcast(floats, integer));
 }
 
 Value* from_ordered_integers(Builder& builder, Value* integers, DType dtype) {
-  return reinterpreted(builder, with_negatives_reversed(builder, integers), dtype);
+  return builder.bitcast(with_negatives_reversed(builder, integers), dtype);
 }
 
 std::optional<Region> radix_key(const Region& comparator) {

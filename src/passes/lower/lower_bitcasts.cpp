@@ -6,11 +6,6 @@ namespace {
 
 DType unsigned_like(DType dtype) { return unsigned_dtype(bit_width(dtype)).value_or(DType::kBool); }
 
-Value* bitcast(Builder& builder, Value* value, DType dtype) {
-  if (value->type.dtype == dtype) return value;
-  return builder.add_one(OpKind::kBitcastConvert, {value}, {dtype, value->type.dims});
-}
-
 // The pieces of a wide element lie along the last axis, lowest first.
 Value* piece_shifts(Builder& builder, const TensorType& type, int piece_bits) {
   return builder.map(OpKind::kMultiply,
@@ -45,10 +40,10 @@ void lower_bitcasts(Region& body) {
     const TensorType& from = op.operands[0]->type;
     const TensorType& to = op.result()->type;
     if (from.rank() == to.rank()) return std::nullopt;
-    Value* bits = bitcast(builder, op.operands[0], unsigned_like(from.dtype));
+    Value* bits = builder.bitcast(op.operands[0], unsigned_like(from.dtype));
     bits =
         from.rank() < to.rank() ? split_words(builder, bits, to) : join_pieces(builder, bits, to);
-    return Values{bitcast(builder, bits, to.dtype)};
+    return Values{builder.bitcast(bits, to.dtype)};
   };
   rewrite(body, rule, Reach::kEveryRegion);
 }

@@ -147,17 +147,14 @@ class TopK {
       return Candidates{builder_.broadcast(all.keys, pairs, {0, axis}),
                         builder_.broadcast(all.places, pairs, {0, axis})};
     };
-    const auto sum_rows = [&](Value* terms) {
-      return builder_.reduce({terms, builder_.splat({DType::kI32, {}}, 0)}, {2},
-                             combiner_region(OpKind::kAdd, DType::kI32))[0];
-    };
     Value* ranks = builder_.held(
-        sum_rows(builder_.convert(is_better(builder_, along(2), along(1)), DType::kI32)));
+        builder_.sum(builder_.convert(is_better(builder_, along(2), along(1)), DType::kI32), {2}));
     const TensorType wanted{DType::kI32, {rows_, k_, length}};
     Value* has_rank = builder_.compare("EQ", builder_.broadcast(ranks, wanted.dims, {0, 2}),
                                        builder_.iota(wanted, 1));
-    Value* chosen = sum_rows(builder_.map(
-        OpKind::kSelect, {has_rank, builder_.iota(wanted, 2), builder_.splat(wanted, 0)}));
+    Value* chosen = builder_.sum(builder_.map(OpKind::kSelect, {has_rank, builder_.iota(wanted, 2),
+                                                                builder_.splat(wanted, 0)}),
+                                 {2});
     return {pick_in_rows(all.keys, chosen), pick_in_rows(all.places, chosen)};
   }
 

@@ -38,11 +38,6 @@ std::vector<Region> digit_of(const Region& key, int shift) {
   return regions;
 }
 
-Value* sum_along(Builder& builder, Value* counts, int64_t axis) {
-  return builder.reduce({counts, builder.splat({DType::kI32, {}}, 0)}, {axis},
-                        combiner_region(OpKind::kAdd, DType::kI32))[0];
-}
-
 // The groups are few, so a masked sum takes fewer kernels than a scan would.
 Value* counts_before(Builder& builder, Value* counts, int64_t group) {
   const int64_t rows = counts->type.dims[0];
@@ -50,13 +45,13 @@ Value* counts_before(Builder& builder, Value* counts, int64_t group) {
   const int64_t groups = ceil_div(tiles, group);
   Value* padded = builder.pad(counts, builder.splat({DType::kI32, {}}, 0), {0, 0, 0},
                               {0, groups * group - tiles, 0});
-  Value* sums = builder.held(
-      sum_along(builder, builder.reshape(padded, {rows, groups, group, kRadixThreads}), 2));
+  Value* sums =
+      builder.held(builder.sum(builder.reshape(padded, {rows, groups, group, kRadixThreads}), {2}));
   const TensorType pairs{DType::kI32, {rows, groups + 1, groups, kRadixThreads}};
   Value* earlier = builder.map(
       OpKind::kSelect, {builder.compare("LT", builder.iota(pairs, 2), builder.iota(pairs, 1)),
                         builder.broadcast(sums, pairs.dims, {0, 2, 3}), builder.splat(pairs, 0)});
-  return builder.held(sum_along(builder, earlier, 2));
+  return builder.held(builder.sum(earlier, {2}));
 }
 
 }  // namespace

@@ -150,9 +150,7 @@ class ThinConvolution {
                                      concat({1}, other_axes(std::ssize(dims), iota_dims(rank))));
     Value* terms = builder_.map(OpKind::kMultiply,
                                 {builder_.convert(pixels, sum), builder_.convert(taps, sum)});
-    return builder_.convert(builder_.reduce({terms, builder_.splat({sum, {}}, 0)},
-                                            other_axes(std::ssize(dims), iota_dims(rank)),
-                                            combiner_region(OpKind::kAdd, sum))[0],
+    return builder_.convert(builder_.sum(terms, other_axes(std::ssize(dims), iota_dims(rank))),
                             result);
   }
 
