@@ -312,6 +312,8 @@ Plan Program::plan_for(const Types& types, Device& device, const tune::TuneOptio
     if (file_.shapes.size() != 1 || file_.shapes[0] != types) require_no_ties(exact);
     tune::TuneOptions options = tuning;
     options.deterministic = file_.recipe.deterministic;
+    // Ranks that timed candidates apart could round differently, and their replicas would drift.
+    options.enabled &= exact.grid.ranks() == 1 || options.agree != nullptr;
     tune::Tuner tuner(device, std::move(options));
     Plan plan = compile(exact, tuner);
     // A call's route, and with it the rounding of its results, must not depend on the calls before
@@ -346,11 +348,12 @@ Plan Program::plan_for(const Types& types, Device& device, const tune::TuneOptio
 }
 
 Plan Program::compile(const Module& module, Target& target,
-                      const compiler::PassObserver& after_pass) const {
+                      const compiler::PassObserver& after_pass, bool packs_nibbles) const {
   const Annotation annotation("reprise: compile");
   return compiler::compile(module, target,
                            {.fold_constants = file_.recipe.fold_constants,
                             .deterministic = file_.recipe.deterministic,
+                            .packs_nibbles = packs_nibbles,
                             .after_pass = after_pass});
 }
 

@@ -82,8 +82,8 @@ class Program {
   // The smallest saved plan that suits the device and serves such a call, padded or not.
   std::optional<Plan> saved_plan_serving(const Types& types, Device& device) const;
   // For module(), or one that is derived from it.
-  Plan compile(const Module& module, Target& target,
-               const compiler::PassObserver& after_pass = {}) const;
+  Plan compile(const Module& module, Target& target, const compiler::PassObserver& after_pass = {},
+               bool packs_nibbles = false) const;
   // For the plan of each of its shapes, with their binaries.
   void save(const std::string& path, Device& device, std::vector<Plan> plans) const;
   std::string saved_bytes(Device& device, std::vector<Plan> plans) const;

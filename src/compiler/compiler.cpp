@@ -1,9 +1,11 @@
 #include "compiler/compiler.h"
 
+#include <algorithm>
 #include <chrono>
 #include <utility>
 
 #include "base/error.h"
+#include "base/nibbles.h"
 #include "base/text.h"
 #include "compiler/buffers.h"
 #include "compiler/library_choices.h"
@@ -72,6 +74,9 @@ std::optional<Plan> plan_of(const Lowering& lowered, const LibraryChoices& choic
   const Region& entry = lowered.module.entry().body;
   plan->arguments = types_of(entry.argument_values());
   plan->results = types_of(entry.results);
+  for (std::vector<TensorType>* types : {&plan->arguments, &plan->results}) {
+    if (lowered.options.packs_nibbles) std::ranges::transform(*types, types->begin(), packed_type);
+  }
   plan->ranks = static_cast<int>(lowered.module.grid.ranks());
   plan->remarks = remarks_on(program.entry, lowered.attention, lowered.origins);
   return plan;

@@ -25,6 +25,8 @@ struct CompileOptions {
   bool fold_constants = true;
   // Scatters apply colliding updates in order, not through atomics. Algorithms are the target's.
   bool deterministic = false;
+  // Arguments and results of 4-bit elements hold two in a byte, and have their packed_type().
+  bool packs_nibbles = false;
   // Where these two are kAuto, $REPRISE_DEBUG may set them.
   LoopRung loop_rung = LoopRung::kAuto;
   Contractions contractions = Contractions::kAuto;

@@ -37,6 +37,10 @@ void promote_accumulators(Region& body);
 // A power such as x ** -1.5 becomes a root, and multiplications or divisions.
 void lower_powers(Region& body);
 
+// Large constants of 4-bit elements become bytes that hold two each, and are unpacked where they
+// are used. With `of_signature`, so do the body's arguments and results.
+void pack_nibbles(Region& body, bool of_signature);
+
 // A bitcast between types of different widths becomes shifts.
 void lower_bitcasts(Region& body);
 

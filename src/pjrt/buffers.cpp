@@ -79,9 +79,13 @@ void upload(PJRT_Client_BufferFromHostBuffer_Args& call) {
     call.done_with_host_buffer = new PJRT_Event{call.buffer->written};
     return;
   }
-  call.buffer = is_stored_alike(type, strides)
-                    ? uploaded(place, type, first)
-                    : uploaded(place, type, gather_elements(type, first, strides).data());
+  if (is_stored_alike(type, strides)) {
+    call.buffer = uploaded(place, type, first);
+  } else {
+    const Array elements = gather_elements(type, first, strides);
+    const Array stored = is_nibble(type.dtype) ? packed(elements) : elements;
+    call.buffer = uploaded(place, type, stored.data());
+  }
   call.done_with_host_buffer = new PJRT_Event{Outcome::success()};
 }
 
@@ -122,7 +126,8 @@ void download(PJRT_Buffer_ToHostBuffer_Args& call) {
   auto* to = static_cast<std::byte*>(call.dst);
   call.event = new PJRT_Event{
       once_written(*call.src, [&backend = call.src->device.backend(), type, to](const auto* from) {
-        backend.transfer(to, from, type.bytes());
+        backend.transfer(to, from, packed_type(type).bytes());
+        if (is_nibble(type.dtype)) unpack_in_place(type, to);
         clear_spare_bits(type, to);
       })};
 }
@@ -134,7 +139,7 @@ PJRT_Buffer* copy_to(const PJRT_Buffer& buffer, Memory& place) {
 }  // namespace
 
 DeviceMemory copy_of(const PJRT_Buffer& buffer, const Memory& destination) {
-  const int64_t bytes = buffer.type.bytes();
+  const int64_t bytes = buffer.bytes();
   const DeviceMemory source = buffer.memory();
   buffer.wait_until_written();
   DeviceMemory copy = destination.blocks().allocate(bytes, BlockCache::Use::kNow);
@@ -143,8 +148,9 @@ DeviceMemory copy_of(const PJRT_Buffer& buffer, const Memory& destination) {
 }
 
 PJRT_Buffer* uploaded(Memory& place, const TensorType& type, const std::byte* elements) {
-  DeviceMemory memory = place.blocks().allocate(type.bytes(), BlockCache::Use::kNow);
-  place.device->backend().transfer(memory.get(), elements, type.bytes());
+  const int64_t bytes = packed_type(type).bytes();
+  DeviceMemory memory = place.blocks().allocate(bytes, BlockCache::Use::kNow);
+  place.device->backend().transfer(memory.get(), elements, bytes);
   return new PJRT_Buffer(place, type, std::move(memory), Outcome::success());
 }
 
@@ -176,7 +182,7 @@ void define_buffers(PJRT_Api& api) {
     call.num_dynamic_dims = 0;
   });
   define(api.PJRT_Buffer_OnDeviceSizeInBytes,
-         [](auto& call) { call.on_device_size_in_bytes = call.buffer->type.bytes(); });
+         [](auto& call) { call.on_device_size_in_bytes = call.buffer->bytes(); });
   define(api.PJRT_Buffer_Device, [](auto& call) { call.device = &call.buffer->device; });
   define(api.PJRT_Buffer_Memory, [](auto& call) { call.memory = &call.buffer->place; });
   // NumPy then views the memory in place, as a loan.

@@ -4,11 +4,12 @@
 #include <mutex>
 #include <optional>
 
-#include "base/tensor_type.h"
+#include "base/nibbles.h"
 #include "pjrt/client.h"
 #include "pjrt/events.h"
 
-// An array on a device. Its elements are there once `written` has finished.
+// An array on a device. Its elements are there once `written` has finished. Those of 4 bits are
+// packed.
 // NOLINTNEXTLINE(readability-identifier-naming)
 struct PJRT_Buffer {
  public:
@@ -21,6 +22,7 @@ struct PJRT_Buffer {
         is_borrowed(is_borrowed),
         memory_(std::move(memory)) {}
 
+  int64_t bytes() const { return reprise::packed_type(type).bytes(); }
   // Throws an InputError if it has been deleted or donated.
   reprise::DeviceMemory memory() const;
   bool is_deleted() const;
@@ -54,7 +56,7 @@ namespace reprise::pjrt {
 // Later runs do not wait for transfers, so this waits, for the buffer and then for its copy.
 DeviceMemory copy_of(const PJRT_Buffer& buffer, const Memory& destination);
 
-// From the host's memory. It has been written.
+// From the host's memory, as a device holds it. It has been written.
 PJRT_Buffer* uploaded(Memory& place, const TensorType& type, const std::byte* elements);
 
 }  // namespace reprise::pjrt

@@ -35,16 +35,15 @@ PJRT_LoadedExecutable* load(PJRT_Client& client, std::string_view bytes, std::st
   PJRT_Executable made{
       std::make_shared<SpreadProgram>(client, assignment, bytes, settings_in_options(options)),
       std::string(options), proto_of(assignment)};
-  const Plan& plan = made.plan();
-  for (const TensorType& type : plan.results) {
+  const LoadedProgram& first = made.program->first();
+  for (const TensorType& type : first.result_types) {
     made.result_types.push_back(buffer_type(type.dtype));
     made.result_dims.insert(made.result_dims.end(), type.dims.begin(), type.dims.end());
     made.result_ranks.push_back(type.dims.size());
   }
-  const LoadedProgram& first = made.program->first();
   made.arguments = side_of(first.arguments_on_host);
   made.results = side_of(first.results_on_host);
-  const Costs costs = costs_of(plan.thunks);
+  const Costs costs = costs_of(first.plan().thunks);
   made.costs = {named_float("flops", costs.flops), named_float("bytes accessed", costs.bytes)};
   remember(made.program);
   return new PJRT_LoadedExecutable{std::move(made)};

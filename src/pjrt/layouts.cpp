@@ -103,13 +103,13 @@ void define_layouts(PJRT_Api& api) {
          [](auto& call) { call.layout = row_major(call.buffer->type.dims.size()); });
   define(layouts.PJRT_Layouts_PJRT_Executable_GetOutputLayouts, [](auto& call) {
     PJRT_Executable& executable = *call.executable;
-    give_layouts(executable.plan().results, executable.results.layouts, call.layouts,
+    give_layouts(executable.program->first().result_types, executable.results.layouts, call.layouts,
                  call.num_outputs);
   });
   define(layouts.PJRT_Layouts_PJRT_Executable_GetParameterLayouts, [](auto& call) {
     PJRT_Executable& executable = *call.executable;
-    give_layouts(executable.plan().arguments, executable.arguments.layouts, call.layouts,
-                 call.num_parameters);
+    give_layouts(executable.program->first().argument_types, executable.arguments.layouts,
+                 call.layouts, call.num_parameters);
   });
 }
 

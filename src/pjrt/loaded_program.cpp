@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/nibbles.h"
 #include "base/text.h"
 #include "ir/queries.h"
 #include "pjrt/trace.h"
@@ -39,6 +40,12 @@ void refuse_second_use(std::span<PJRT_Buffer* const> arguments, int32_t donated)
   }
 }
 
+// The plans in .reprise files have a byte for each such element, as the C API does.
+bool has_nibbles(const api::Types& arguments, const api::Types& results) {
+  return std::ranges::any_of(arguments, is_nibble, &TensorType::dtype) ||
+         std::ranges::any_of(results, is_nibble, &TensorType::dtype);
+}
+
 std::vector<bool> flags_at(const Dims& positions, size_t count) {
   std::vector<bool> flags(count);
   for (const int64_t position : positions) flags.at(position) = true;
@@ -56,16 +63,20 @@ std::shared_ptr<LoadedProgram> LoadedProgram::load(
   tuning.enabled &= device.kind() == "cuda" && (program->is_saved() || is_worth_tuning(module));
   tuning.deterministic = program->is_deterministic();
   tune::Tuner tuner(device, tuning);
+  const Region& entry = module.entry().body;
+  const bool packs = has_nibbles(types_of(entry.argument_values()), types_of(entry.results));
   Plan plan = twin != nullptr ? twin->plan_with_binaries()
-              : program->is_saved()
+              : program->is_saved() && !packs
                   ? program->plan_for(program->argument_types(), device, tuning, notify)
-                  : program->compile(module, tuner);
+                  : program->compile(module, tuner, {}, packs);
   return std::make_shared<LoadedProgram>(place, program, module, std::move(plan), rank);
 }
 
 LoadedProgram::LoadedProgram(PJRT_Device& device, std::shared_ptr<const api::Program> program,
                              const Module& module, Plan plan, int64_t rank)
-    : arguments_on_host(flags_at(module.arguments_on_host, plan.arguments.size())),
+    : argument_types(types_of(module.entry().body.argument_values())),
+      result_types(types_of(module.entry().body.results)),
+      arguments_on_host(flags_at(module.arguments_on_host, plan.arguments.size())),
       results_on_host(flags_at(module.results_on_host, plan.results.size())),
       device_(device),
       backend_(device.backend()),
@@ -99,9 +110,9 @@ LoadedProgram::LoadedProgram(PJRT_Device& device, std::shared_ptr<const api::Pro
 }
 
 void LoadedProgram::check(const PJRT_Buffer& argument, size_t position) const {
-  if (argument.type != plan().arguments[position]) {
+  if (argument.type != argument_types[position]) {
     throw InputError(strf("argument {}: expected {}, found {}", position,
-                          plan().arguments[position].str(), argument.type.str()));
+                          argument_types[position].str(), argument.type.str()));
   }
   if (&argument.device != &device_) {
     throw InputError(strf("argument {} is on {}, and the program on {}", position,
@@ -182,13 +193,12 @@ LoadedProgram::PreparedRun LoadedProgram::prepare(std::span<PJRT_Buffer* const> 
 
 std::shared_ptr<Outcome> LoadedProgram::start(PreparedRun& prepared, PJRT_Buffer** results,
                                               std::shared_ptr<const ffi::UserData> user_data) {
-  const std::vector<TensorType>& types = plan().results;
-  const std::span result_memory = std::span(prepared.memory).last(types.size());
+  const std::span result_memory = std::span(prepared.memory).last(result_types.size());
   auto outcome = std::make_shared<Outcome>();
   submit(prepared.arguments, prepared.buffers(), outcome, std::move(user_data));
   release_donated(prepared.arguments, prepared.kept);
-  for (size_t i = 0; i < types.size(); ++i) {
-    results[i] = new PJRT_Buffer(device_.memory(results_on_host[i]), types[i],
+  for (size_t i = 0; i < result_types.size(); ++i) {
+    results[i] = new PJRT_Buffer(device_.memory(results_on_host[i]), result_types[i],
                                  std::move(result_memory[i]), outcome);
   }
   return outcome;
@@ -216,7 +226,7 @@ std::shared_ptr<Outcome> LoadedProgram::run_beside_the_queue(
   executable_.run_on({all.first(arguments.size()), all.subspan(arguments.size()), {}, true});
   release_donated(arguments, kept);
   for (size_t i = 0; i < types.size(); ++i) {
-    results[i] = new PJRT_Buffer(device_.memory(results_on_host[i]), types[i],
+    results[i] = new PJRT_Buffer(device_.memory(results_on_host[i]), result_types[i],
                                  memory[arguments.size() + i], Outcome::success());
   }
   return Outcome::success();
@@ -292,7 +302,8 @@ Plan LoadedProgram::plan_with_binaries() const {
 }
 
 std::string LoadedProgram::serialize() const {
-  std::vector<Plan> saved{plan_with_binaries()};
+  std::vector<Plan> saved;
+  if (!has_nibbles(argument_types, result_types)) saved.push_back(plan_with_binaries());
   const std::scoped_lock lock(backend_.compiling);
   return program_->saved_bytes(*backend_.device, std::move(saved));
 }

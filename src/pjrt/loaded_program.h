@@ -59,6 +59,9 @@ class LoadedProgram : public std::enable_shared_from_this<LoadedProgram> {
   // A .reprise file.
   std::string serialize() const;
 
+  // As JAX sees them. The plan has their packed types.
+  const api::Types argument_types;
+  const api::Types result_types;
   const std::vector<bool> arguments_on_host;
   const std::vector<bool> results_on_host;
 

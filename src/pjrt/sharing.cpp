@@ -21,36 +21,11 @@ constexpr intptr_t kNoStream = -1;
 // The host device has no stream, and 0 is not allowed.
 constexpr intptr_t kDefaultStream = 1;
 
-// Other libraries put two such elements in a byte, the first in its low half.
-bool is_packed_elsewhere(const TensorType& type) {
+// Other libraries pack these, and we do not.
+void require_sharable(const TensorType& type) {
   const int bits = bit_width(type.dtype);
   if (bits == 2 || bits == 6)
     throw Unimplemented(strf("arrays of {} cannot be shared", dtype_name(type.dtype)));
-  return bits == 4 && type.elements() > 0;
-}
-
-DeviceMemory packed_copy(const PJRT_Buffer& buffer) {
-  buffer.wait_until_written();
-  Backend& backend = buffer.device.backend();
-  const int64_t count = buffer.type.elements();
-  std::vector<std::byte> bytes(count + 1);
-  backend.transfer(bytes.data(), buffer.memory().get(), count);
-  for (int64_t i = 0; i < count; i += 2)
-    bytes[i / 2] = (bytes[i] & std::byte{0xF}) | bytes[i + 1] << 4;
-  DeviceMemory packed = buffer.place.blocks().allocate(ceil_div(count, 2), BlockCache::Use::kNow);
-  backend.transfer(packed.get(), bytes.data(), ceil_div(count, 2));
-  return packed;
-}
-
-PJRT_Buffer* unpacked_copy(Memory& place, const TensorType& type, const std::byte* first,
-                           Outcome& ready) {
-  ready.wait_beside_python();
-  Array array(type);
-  std::byte* bytes = array.data();
-  place.device->backend().transfer(bytes, first, ceil_div(type.elements(), 2));
-  for (int64_t i = type.elements(); i-- > 0;) bytes[i] = bytes[i / 2] >> 4 * (i % 2);
-  fill_spare_bits(type, bytes);
-  return uploaded(place, type, bytes);
 }
 
 // The producer has put its work on that stream, or has made it wait, or has used the default one.
@@ -91,11 +66,10 @@ PJRT_Buffer* adopt(Memory& place, const TensorType& type, DeviceMemory memory, c
   if (type.elements() == 0) return uploaded(place, type, nullptr);
   const TensorType stored{type.dtype, pick(type.dims, axes)};
   std::shared_ptr<Outcome> ready = arrival(place.device->backend(), stream);
-  const bool unpacks = is_packed_elsewhere(type);
-  std::unique_ptr<PJRT_Buffer> buffer(
-      unpacks ? unpacked_copy(place, stored, memory.get(), *ready)
-              : new PJRT_Buffer(place, stored, std::move(memory), std::move(ready), true));
-  if (std::ranges::is_sorted(axes) && (unpacks || !copies)) return buffer.release();
+  require_sharable(type);
+  auto buffer =
+      std::make_unique<PJRT_Buffer>(place, stored, std::move(memory), std::move(ready), true);
+  if (std::ranges::is_sorted(axes) && !copies) return buffer.release();
   return transposed_copy(*buffer, inverse_permutation(axes));
 }
 
@@ -118,7 +92,8 @@ void create_view(PJRT_Client_CreateViewOfDeviceBuffer_Args& call) {
 }
 
 void start_loan(PJRT_Buffer& buffer) {
-  DeviceMemory memory = is_packed_elsewhere(buffer.type) ? packed_copy(buffer) : buffer.memory();
+  require_sharable(buffer.type);
+  DeviceMemory memory = buffer.memory();
   // Only __cuda_array_interface__ asks with Python's lock held, and it tells the reader no stream.
   if (holds_python_lock()) buffer.wait_until_written();
   buffer.lend(std::move(memory));
@@ -150,8 +125,7 @@ PJRT_Buffer* copy_of_shared(Memory& place, const TensorType& type, const std::by
                             std::span<const int64_t> byte_strides) {
   const DeviceMemory memory(const_cast<std::byte*>(first), [](std::byte* /*theirs*/) {});
   // JAX's strides mean nothing for elements smaller than a byte.
-  const Dims axes =
-      is_packed_elsewhere(type) ? iota_dims(type.rank()) : axes_of(byte_strides, type);
+  const Dims axes = is_nibble(type.dtype) ? iota_dims(type.rank()) : axes_of(byte_strides, type);
   return adopt(place, type, memory, axes, 0, true);
 }
 

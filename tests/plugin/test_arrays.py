@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental import serialize_executable
 from numpy.testing import assert_array_equal
 
 GRID = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
@@ -36,6 +37,44 @@ def test_int4_keeps_its_sign():
     array = np.arange(-8, 8).astype(jnp.int4)
     assert_array_equal(jax.device_put(array).astype(np.int32), np.arange(-8, 8))
     assert np.asarray(jnp.arange(-8, 8).astype(jnp.int4)).tobytes() == array.tobytes()
+
+
+@pytest.mark.parametrize("dtype", [jnp.int4, jnp.uint4, jnp.float4_e2m1fn])
+@pytest.mark.parametrize("shape", [(), (0, 3), (7, 9), (6, 1), (300, 301)])
+def test_elements_of_four_bits_are_packed(dtype, shape):
+    array = np.random.default_rng(0).integers(0, 16, shape, np.uint8).view(dtype)
+    placed = jax.device_put(array)
+    sizes = jax.jit(lambda x: x.T).lower(placed).compile().memory_analysis()
+    assert sizes.output_size_in_bytes == (array.size + 1) // 2
+    assert np.asarray(placed).tobytes() == array.tobytes()
+    same, turned, wide, constant = jax.jit(
+        lambda x, zero: (x, x.T, x.astype("f"), jnp.asarray(array).astype("f") + zero),
+        donate_argnums=0,
+    )(placed, 0.0)
+    assert np.asarray(same).tobytes() == array.tobytes()
+    assert np.asarray(turned).tobytes() == array.T.tobytes()
+    assert_array_equal(wide, array.astype("f"))
+    assert_array_equal(constant, array.astype("f"))
+
+
+def test_a_scan_reads_packed_layers_where_they_lie():
+    def layers(weights, x):
+        def layer(x, w):
+            return (x @ w.astype(np.int32)) % 5, None
+
+        return jax.lax.scan(layer, x + weights[0, 0].astype(np.int32), weights)[0]
+
+    weights = np.random.default_rng(0).integers(-8, 8, (12, 512, 512))
+    expected = np.arange(512) + weights[0, 0]
+    for w in weights:
+        expected = (expected @ w) % 5
+    arguments = weights.astype(jnp.int4), np.arange(512, dtype=np.int32)
+    compiled = jax.jit(layers).lower(*arguments).compile()
+    assert compiled.memory_analysis().argument_size_in_bytes == weights.size // 2 + 4 * 512
+    assert compiled.memory_analysis().temp_size_in_bytes < 512 * 512
+    assert_array_equal(compiled(*arguments), expected)
+    again = serialize_executable.deserialize_and_load(*serialize_executable.serialize(compiled))
+    assert_array_equal(again(*arguments), expected)
 
 
 def test_arrays_move_to_and_from_the_cpu_platform():
