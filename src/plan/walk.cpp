@@ -1,11 +1,33 @@
 #include "plan/walk.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
 #include "base/text.h"
 
 namespace reprise::inline plan {
+namespace {
+
+// A graph of so many nodes takes about 0.1 s to build, and cannot be cancelled between them.
+constexpr double kMostUnrolledThunks = 1 << 13;
+
+// NCCL captures host nodes and events, which the body of a conditional node may not hold. So a loop
+// with a collective can lie in a graph only unrolled whole. This counts the thunks that that makes.
+double unrolled_for_collectives(const Sequence& sequence) {
+  double thunks = 0;
+  for (const Thunk& thunk : sequence) {
+    if (!is_control_flow(thunk) || !holds<CollectiveThunk>(thunk)) continue;
+    const auto* loop = std::get_if<WhileThunk>(&thunk.work);
+    if (loop == nullptr || !loop->trip_count) return INFINITY;
+    double body = unrolled_for_collectives(loop->body);
+    for_each_thunk(loop->body, [&](const Thunk& /*nested*/) { ++body; });
+    thunks += body * static_cast<double>(*loop->trip_count);
+  }
+  return thunks;
+}
+
+}  // namespace
 
 bool is_cooperative(const Plan& plan, const Thunk& thunk) {
   if (const auto* call = std::get_if<KernelThunk>(&thunk.work)) {
@@ -38,10 +60,8 @@ bool needs_streams(const Plan& plan) {
     const auto* call = std::get_if<CallThunk>(&thunk.work);
     needed |= work != nullptr && work->action == HostAction::kCustomCall && !work->is_captured;
     needed |= call != nullptr && call->routine() != nullptr && !call->routine()->can_be_captured();
-    // NCCL captures host nodes and events, which the body of a conditional node may not hold.
-    needed |= is_control_flow(thunk) && holds<CollectiveThunk>(thunk);
   });
-  return needed;
+  return needed || unrolled_for_collectives(plan.thunks) > kMostUnrolledThunks;
 }
 
 std::string describe(const HostThunk& thunk) {

@@ -57,14 +57,14 @@ GraphCache::GraphCache(LoadedPlan& loaded, const Plan& plan, Mode mode, const Co
   may_fall_back_ = mode == Mode::kAuto && !on_streams_ &&
                    std::ranges::none_of(plan.thunks, is_control_flow) && !has_collectives(plan);
   // All ranks must replay one capture of a collective, so none may leave it or move its buffers.
-  for (const Thunk& thunk : plan.thunks) {
-    if (on_streams_ || !std::holds_alternative<CollectiveThunk>(thunk.work)) continue;
+  for_each_thunk(plan.thunks, [&](const Thunk& thunk) {
+    if (on_streams_ || !std::holds_alternative<CollectiveThunk>(thunk.work)) return;
     for_each_operand(thunk, [&](const Slice& slice) {
       if (slice.space == Space::kArgument) buffers_[slice.index].slotted = true;
       if (slice.space == Space::kResult)
         buffers_[plan.arguments.size() + slice.index].slotted = true;
     });
-  }
+  });
 }
 
 void GraphCache::launch(Queue& queue, const Bindings& bindings, HostWork& host) {

@@ -240,30 +240,37 @@ TEST_P(Transports, BuffersMayMoveOnOneRankAlone) {
 }
 
 TEST_P(Transports, InALoop) {
-  constexpr int64_t kTrips = 3;
   const Collective op = all_reduce();
-  std::vector<Executable> executables = ranks_->load(module_with([&](Builder& builder, Value* x) {
-    const TensorType counter{DType::kI32, {}};
-    std::vector<Region> regions(2);
-    for (Region& region : regions) {
-      region.add_argument(counter);
-      region.add_argument(x->type);
+  // The second is too long to be unrolled into a graph.
+  for (const int64_t trips : {3, 5000}) {
+    std::vector<Executable> executables = ranks_->load(module_with([&](Builder& builder, Value* x) {
+      const TensorType counter{DType::kI32, {}};
+      std::vector<Region> regions(2);
+      for (Region& region : regions) {
+        region.add_argument(counter);
+        region.add_argument(x->type);
+      }
+      Builder test(regions[0]);
+      regions[0].results = {test.compare("LT", regions[0].arguments[0].get(),
+                                         test.splat(counter, static_cast<double>(trips)))};
+      Builder turn(regions[1]);
+      regions[1].results = {
+          turn.map(OpKind::kAdd, {regions[1].arguments[0].get(), turn.splat(counter, 1)}),
+          turn.map(OpKind::kAdd, {regions[1].arguments[1].get(), add(turn, op, x)})};
+      return Values{builder.add(OpKind::kWhile, {builder.splat(counter, 0), x}, {counter, x->type},
+                                {}, std::move(regions))[1]};
+    }));
+    ASSERT_EQ(needs_streams(executables[0].plan()), trips > 3);
+    if (trips > 3) continue;
+    const int64_t launched = graph_counts(ranks_->device(0)).launched;
+    for (turn_ = 0; turn_ < kTurns; ++turn_) {
+      const std::vector<Arrays> results = ranks_->run(executables, operands());
+      for (int64_t rank = 0; rank < count(); ++rank) {
+        for (int64_t i = 0; i < length(); ++i)
+          EXPECT_EQ(results[rank][0].number(i), operand(rank, i) + trips * sum(backwards(), i));
+      }
     }
-    Builder test(regions[0]);
-    regions[0].results = {
-        test.compare("LT", regions[0].arguments[0].get(), test.splat(counter, kTrips))};
-    Builder turn(regions[1]);
-    regions[1].results = {
-        turn.map(OpKind::kAdd, {regions[1].arguments[0].get(), turn.splat(counter, 1)}),
-        turn.map(OpKind::kAdd, {regions[1].arguments[1].get(), add(turn, op, x)})};
-    return Values{builder.add(OpKind::kWhile, {builder.splat(counter, 0), x}, {counter, x->type},
-                              {}, std::move(regions))[1]};
-  }));
-  const std::vector<Arrays> results = ranks_->run(executables, operands());
-  for (int64_t rank = 0; rank < count(); ++rank) {
-    for (int64_t i = 0; i < length(); ++i) {
-      EXPECT_EQ(results[rank][0].number(i), operand(rank, i) + kTrips * sum(backwards(), i));
-    }
+    EXPECT_EQ(graph_counts(ranks_->device(0)).launched - launched, on_gpus() ? kTurns : 0);
   }
 }
 

@@ -131,6 +131,25 @@ def test_a_sharded_jit_in_two_processes_matches_one_device(two_processes):
     assert [process.wait(600) for process in two_processes(script, script)] == [0, 0]
 
 
+def test_collectives_in_loops_with_and_without_a_trip_count(two_processes):
+    script = """
+        mesh = sharded_models.line_of_devices()
+        turn = lambda _, a: a / 2 + jax.lax.pmean(a, "x")
+        loops = jax.shard_map(
+            lambda a, n: jax.lax.fori_loop(0, 5 if n is None else n, turn, a),
+            mesh=mesh, in_specs=(P("x"), P()), out_specs=P("x"),
+        )
+        for start in range(4):
+            whole = expected = np.arange(start, start + mesh.size, dtype="f")
+            for _ in range(5):
+                expected = expected / 2 + expected.mean()
+            for trips in (None, 5):
+                found = jax.jit(loops)(sharded_models.place(whole, mesh, P("x")), trips)
+                sharded_models.assert_shards_close(found, expected)
+    """
+    assert [process.wait(300) for process in two_processes(script, script)] == [0, 0]
+
+
 def test_a_last_send_arrives_although_its_sender_is_done(two_processes):
     script = """
         mesh = sharded_models.line_of_devices()
