@@ -167,7 +167,7 @@ def _attention(
         dropout_rate=dropout_rate,
         modify=lambda scores: score_mod(scores, *tables[6:]) if score_mod else scores,
     )
-    if is_padded or sliding_window_length:
+    if is_padded or (sliding_window_length and query.shape[1] > key.shape[1]):
         has_keys = (highest > _MASKED_SCORE).swapaxes(1, 2)
         output = jnp.where(has_keys[..., None], _without_padding(output, queries), 0)
     statistics = highest + jnp.log(total)

@@ -24,8 +24,11 @@ REPRISE_MEMBERS(ConvolutionProblem, kind, dtype, batch, in_channels, out_channel
                 window, output, strides, dilations, padding_low, padding_high, allow_tf32, epilogue)
 REPRISE_MEMBERS(KernelThunk, kernel, arguments)
 REPRISE_MEMBERS(CopyThunk, from, to)
+REPRISE_MEMBERS(HeadsView, offset, strides)
+REPRISE_MEMBERS(AttentionCall, heads, key_heads, features, value_features, scale, most_behind,
+                most_ahead, views, heads_first)
 REPRISE_MEMBERS(Routine, kind, dtype, batch, lengths, rows, columns, reflectors, lower,
-                unit_diagonal, full_matrices)
+                unit_diagonal, full_matrices, attention)
 REPRISE_MEMBERS(CallThunk, callee, operands, results, scratch, algorithm)
 REPRISE_MEMBERS(WhileThunk, body, state, trip_count)
 REPRISE_MEMBERS(CaseThunk, branches, index)

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/attention_call.h"
 #include "base/tensor_type.h"
 
 namespace reprise {
@@ -25,13 +26,16 @@ enum class RoutineKind : uint8_t {
   kHouseholderProduct,  // (a, taus[reflectors]) -> a, info; with rows >= columns
   kEigh,                // (a) -> a as vectors, values, info; from the lower triangle
   kSvd,                 // (a) -> a as scratch, values, u, v^H, info; with rows >= columns
+  // These have `rows` queries and `columns` keys. The statistics are each row's log-sum-exp.
+  kAttention,          // (q, k, v) -> output, statistics[batch, heads, rows]
+  kAttentionGradient,  // (q, k, v, output's gradient, output, statistics) -> dq, dk, dv
 };
 
-// A call of an FFT or linear algebra library on a batch. Nothing is empty. Matrices are stored by
-// columns, as LAPACK has them.
+// A call of a library for FFTs, linear algebra or attention on a batch. Nothing is empty. Matrices
+// are stored by columns, as LAPACK has them.
 struct Routine {
   RoutineKind kind = RoutineKind::kFft;
-  // f32, f64 or complex. For an FFT it is the complex type.
+  // f32, f64 or complex. For an FFT it is the complex type, and for attention f16 or bf16.
   DType dtype = DType::kF32;
   int64_t batch = 1;
   Dims lengths;
@@ -43,19 +47,26 @@ struct Routine {
   bool unit_diagonal = false;
   // Whether `u` is square.
   bool full_matrices = false;
+  AttentionCall attention;
 
   bool is_fft() const { return kind <= RoutineKind::kInverseRealFft; }
-  bool overwrites_operand() const { return kind != RoutineKind::kRealFft; }
+  bool is_attention() const { return kind >= RoutineKind::kAttention; }
+  bool overwrites_operand() const { return kind != RoutineKind::kRealFft && !is_attention(); }
   // cuSOLVER may wait for the GPU in the middle of a call, which no graph can hold.
-  bool can_be_captured() const { return is_fft() || kind == RoutineKind::kTriangularSolve; }
+  bool can_be_captured() const {
+    return is_fft() || is_attention() || kind == RoutineKind::kTriangularSolve;
+  }
   // Of a factorization or a solve: how many rows or columns it works through, one after another.
   int64_t steps() const;
   // Of an FFT, with the batch: the whole signal, and the half that a real one's spectrum keeps.
   Dims signal_dims() const;
   Dims half_spectrum_dims() const;
+  // Of attention: [batch, heads, positions, features], and how a result of that shape lies.
+  Dims heads_dims(AttentionCall::Tensor tensor) const;
+  HeadsView dense_view(AttentionCall::Tensor tensor) const;
   // Row-major, so a matrix is [batch, columns, rows].
   std::vector<TensorType> result_types() const;
-  // "lu of 2 x f32[64, 64]"
+  // "lu of 2 x f32[64, 64]". For attention it spells out every field, to identify it in a cache.
   std::string str() const;
 
   auto operator<=>(const Routine&) const = default;  // NOLINT(modernize-use-nullptr)

@@ -59,6 +59,11 @@ std::optional<int64_t> ContractionChoices::least_flash_rows() const {
   return kFlashRowsPerMultiprocessor * target_.multiprocessors();
 }
 
+std::optional<int64_t> ContractionChoices::least_library_attention_rows() const {
+  if (mode_ == Contractions::kLibrary) return 0;
+  return mode_ == Contractions::kAuto ? least_flash_rows() : std::nullopt;
+}
+
 bool ContractionChoices::pays(const Contraction& c) const {
   // TF32 has half the rate, and no warp groups.
   const double products = static_cast<double>(c.batch * c.m * c.n) * static_cast<double>(c.k) *

@@ -33,6 +33,8 @@ class ContractionChoices {
 
   // From what size on attention becomes flash attention, if at all.
   std::optional<int64_t> least_flash_rows() const;
+  // And from what size on a library may take it.
+  std::optional<int64_t> least_library_attention_rows() const;
 
   // Names the library call that could replace these stages' kernel, if one could.
   void add_rival(const std::vector<stages::Stage>& stages, KernelProblem& problem) const;

@@ -62,9 +62,16 @@ void fuse_matmul_epilogues(Lowering& it) {
   fuse_epilogues(it.body, OpKind::kMatmul, it.target, std::ref(it.contractions));
 }
 
+void call_library_for_attention(Lowering& it) {
+  it.attention = find_attention(it.body, it.contractions.least_flash_rows().has_value());
+  const std::optional<int64_t> least_rows = it.contractions.least_library_attention_rows();
+  if (!least_rows || it.attention.empty()) return;
+  use_library_attention(it.body, it.target, {*least_rows, !it.options.deterministic});
+  eliminate_dead_code(it.body);
+}
+
 void fuse_large_attention(Lowering& it) {
   const std::optional<int64_t> least_rows = it.contractions.least_flash_rows();
-  it.attention = find_attention(it.body, least_rows.has_value());
   if (!least_rows) return;
   use_flash_attention(it.body, *least_rows);
   eliminate_dead_code(it.body);
@@ -141,6 +148,7 @@ constexpr std::array kPipeline{
     REPRISE_PASS(mask_by_rectified),
     REPRISE_PASS(lower_unit_reductions),
     REPRISE_PASS(eliminate_dead_code),
+    Pass{"use_library_attention", call_library_for_attention},
     Pass{"use_flash_attention", fuse_large_attention},
     in_loop_kernels_too(REPRISE_PASS(lower_dots, it.target)),  // Makes reductions.
     in_loop_kernels_too(REPRISE_PASS(lower_top_k, it.target)),  // Makes sorts and reductions.

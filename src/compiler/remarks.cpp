@@ -65,12 +65,13 @@ Attention judge(const Op& dot, const Op& mix, const passes::Users& users, const 
                  dtype_name(dtype))};
   }
   if (const int64_t size = dot_depth(dot); size % 8 != 0 || size > kMostFlashFeatures) {
-    return {dot.location,
-            strf("its heads have {} features, and only multiples of 8 up to {} are fused", size,
-                 kMostFlashFeatures)};
+    return {dot.location, strf("its heads have {} features, and only multiples of 8 up to {} are "
+                               "fused, or up to {} with no mask but a causal one or a window",
+                               size, kMostFlashFeatures, kMostLibraryFeatures)};
   }
   const Op* culprit = nullptr;
-  if (passes::find_scores(dot, users, uses, &culprit)) {
+  const std::optional<passes::Scores> scores = passes::find_scores(dot, users, uses, &culprit);
+  if (scores && scores->most_features() <= kMostFlashFeatures) {
     return {dot.location, "it has too few queries, keys or heads to occupy the GPU as one kernel"};
   }
   if (culprit != nullptr && multiplies_widened(*culprit, dot)) {
@@ -79,7 +80,7 @@ Attention judge(const Op& dot, const Op& mix, const passes::Users& users, const 
             "as lax.DotAlgorithmPreset.BF16_BF16_F32",
             culprit->location};
   }
-  if (culprit == &mix) {
+  if (scores || culprit == &mix) {
     return {dot.location,
             strf("its values are not bf16 or f16 with a multiple of 8 features up to {}",
                  kMostFlashFeatures),

@@ -21,6 +21,10 @@ class RoutineOperands {
   T* result(size_t i, int64_t item = 0) const {
     return part<T>(thunk_.results.at(i), item);
   }
+  template <typename T = std::byte>
+  T* whole_operand(size_t i) const {
+    return part<T>(thunk_.operands.at(i), 0);
+  }
   int* info(int64_t item) const { return part<int>(thunk_.results.back(), item); }
   template <typename T = std::byte>
   T* scratch() const {

@@ -48,6 +48,10 @@ struct FlashAttention {
 inline constexpr int64_t kFlashChunk = 32;
 // What a thread's registers have room for, in each product and in all results together.
 inline constexpr int64_t kMostFlashFeatures = 128;
+// What cuDNN takes in a head.
+inline constexpr int64_t kMostLibraryFeatures = 256;
+// So many columns stay in shared memory for all rounds. More are read again in each.
+inline constexpr int64_t kMostHeldColumns = 128;
 
 Attributes to_attributes(const FlashAttention& attention);
 FlashAttention flash_attention_of(const Op& op);

@@ -16,6 +16,16 @@ void for_each_number(AnyRoutine& routine, const Visit& visit) {
   visit("lower", routine.lower);
   visit("unit_diagonal", routine.unit_diagonal);
   visit("full_matrices", routine.full_matrices);
+  if (!routine.is_attention()) return;
+  auto& attention = routine.attention;
+  visit("heads", attention.heads);
+  visit("key_heads", attention.key_heads);
+  visit("features", attention.features);
+  visit("value_features", attention.value_features);
+  visit("scale", attention.scale);
+  visit("most_behind", attention.most_behind);
+  visit("most_ahead", attention.most_ahead);
+  visit("heads_first", attention.heads_first);
 }
 
 }  // namespace
@@ -28,6 +38,10 @@ Values add_routine(Builder& builder, const Routine& routine, const Values& opera
   for_each_number(routine, [&](const char* name, auto number) {
     attributes.set(name, static_cast<int64_t>(number));
   });
+  Dims views;
+  for (const HeadsView& view : routine.attention.views)
+    views = concat(concat(views, {view.offset}), view.strides);
+  attributes.set("views", views);
   return builder.add(OpKind::kRoutine, operands, routine.result_types(), attributes);
 }
 
@@ -36,6 +50,9 @@ Routine routine_of(const Op& op) {
   for_each_number(routine, [&]<typename Number>(const char* name, Number& number) {
     number = static_cast<Number>(op.attributes.integer(name));
   });
+  const Dims& views = op.attributes.dims("views");
+  for (auto view = views.begin(); view != views.end(); view += 4)
+    routine.attention.views.push_back({*view, {view + 1, view + 4}});
   return routine;
 }
 

@@ -51,7 +51,7 @@ inline bool has_even_padding(const ConvolutionProblem& problem) {
 // A GPU's libraries take a batch one matrix at a time, and an expansion takes it all at once. The
 // limits are estimates.
 inline bool is_worth_a_gpu_call(const Routine& routine) {
-  if (routine.is_fft()) return true;
+  if (routine.is_fft() || routine.is_attention()) return true;
   const int64_t steps = routine.steps();
   return steps > 256 || (steps > 64 && routine.batch <= 4);
 }

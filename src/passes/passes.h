@@ -71,6 +71,16 @@ void generate_depthwise_convolutions(Region& body, const Target& target);
 // that the second contracts last. Only so can the three become one kernel.
 void align_attention(Region& body);
 
+struct LibraryAttention {
+  // As for flash attention. With 0, even few keys go to the library.
+  int64_t least_rows = 0;
+  // A library sums the gradient of the queries by atomics, in no fixed order.
+  bool takes_gradients = true;
+};
+
+// Attention with a constant scale, and no mask but a band of positions, becomes a library's calls.
+void use_library_attention(Region& body, Target& target, const LibraryAttention& policy);
+
 // Attention and its gradient become flash attention, which recomputes the scores.
 // Only where each kernel has at least so many queries, or keys, to share among its threads.
 void use_flash_attention(Region& body, int64_t least_rows);

@@ -19,6 +19,13 @@ double flops_of(const Thunk& thunk) {
     return 2 * static_cast<double>(p.batch * product(p.output) * p.out_channels) *
            static_cast<double>(terms);
   }
+  if (call != nullptr && call->routine() != nullptr && call->routine()->is_attention()) {
+    const Routine& r = *call->routine();
+    // The products that the program has, whatever is skipped or computed again.
+    return (r.kind == RoutineKind::kAttention ? 2.0 : 4.0) *
+           static_cast<double>(r.batch * r.attention.heads * r.rows) *
+           static_cast<double>(r.columns * (r.attention.features + r.attention.value_features));
+  }
   return static_cast<double>(thunk.flops);
 }
 

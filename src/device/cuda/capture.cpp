@@ -20,6 +20,15 @@ void throw_if_disturbed(CUresult ended) {
   throw CaptureDisturbed("the capture of a call was invalidated");
 }
 
+std::vector<CUgraphNode> dependencies_of(CUgraphNode node) {
+  size_t count = 0;
+  REPRISE_CU(cuGraphNodeGetDependencies, node, nullptr, nullptr, &count);
+  std::vector<CUgraphNode> nodes(count);
+  std::vector<CUgraphEdgeData> edges(count);
+  if (count > 0) REPRISE_CU(cuGraphNodeGetDependencies, node, nodes.data(), edges.data(), &count);
+  return nodes;
+}
+
 }  // namespace
 
 void retry_if_disturbed(const std::function<void()>& capture) {
@@ -87,12 +96,36 @@ void require_fit_for_a_body(CUgraph graph) {
   }
 }
 
-Graph graph_of_one_kernel(const std::function<void(CUgraph)>& populate) {
+Graph empty_graph() {
   CUgraph graph = nullptr;
   REPRISE_CU(cuGraphCreate, &graph, 0);
-  Graph owner(graph);
-  populate(graph);
-  const std::vector<CUgraphNode> nodes = nodes_of(graph);
+  return Graph(graph);
+}
+
+std::vector<CUgraphNode> nodes_in_order(CUgraph graph) {
+  std::vector<CUgraphNode> ordered;
+  const std::function<void(CUgraphNode)> place = [&](CUgraphNode node) {
+    if (std::ranges::count(ordered, node) > 0) return;
+    std::ranges::for_each(dependencies_of(node), place);
+    ordered.push_back(node);
+  };
+  std::ranges::for_each(nodes_of(graph), place);
+  return ordered;
+}
+
+CUgraphNodeParams memset_parameters(CUgraphNode node, CUcontext context) {
+  CUDA_MEMSET_NODE_PARAMS fill{};
+  REPRISE_CU(cuGraphMemsetNodeGetParams, node, &fill);
+  CUgraphNodeParams parameters = blank_parameters(CU_GRAPH_NODE_TYPE_MEMSET);
+  parameters.memset = {fill.dst,   fill.pitch,  fill.value, fill.elementSize,
+                       fill.width, fill.height, context};
+  return parameters;
+}
+
+Graph graph_of_one_kernel(const std::function<void(CUgraph)>& populate) {
+  Graph owner = empty_graph();
+  populate(owner.get());
+  const std::vector<CUgraphNode> nodes = nodes_of(owner.get());
   if (nodes.size() != 1 || node_type(nodes[0]) != CU_GRAPH_NODE_TYPE_KERNEL) {
     throw RunError("the call is not a single kernel");
   }
@@ -108,12 +141,7 @@ std::vector<CUgraphNode> nodes_between(const std::vector<CUgraphNode>& after,
     last.pop_back();
     if (!seen.insert(node).second) continue;
     made.push_back(node);
-    size_t count = 0;
-    REPRISE_CU(cuGraphNodeGetDependencies, node, nullptr, nullptr, &count);
-    if (count == 0) continue;
-    std::vector<CUgraphEdgeData> edges(count);
-    last.resize(last.size() + count);
-    REPRISE_CU(cuGraphNodeGetDependencies, node, &last[last.size() - count], edges.data(), &count);
+    std::ranges::copy(dependencies_of(node), std::back_inserter(last));
   }
   return made;
 }
@@ -126,10 +154,7 @@ void move_to_context(CUgraphNode node, CUcontext context) {
     kernel.ctx = context;
     REPRISE_CU(cuGraphKernelNodeSetParams, node, &kernel);
   } else if (parameters.type == CU_GRAPH_NODE_TYPE_MEMSET) {
-    CUDA_MEMSET_NODE_PARAMS fill{};
-    REPRISE_CU(cuGraphMemsetNodeGetParams, node, &fill);
-    parameters.memset = {fill.dst,   fill.pitch,  fill.value, fill.elementSize,
-                         fill.width, fill.height, context};
+    parameters = memset_parameters(node, context);
     REPRISE_CU(cuGraphNodeSetParams, node, &parameters);
   } else if (parameters.type == CU_GRAPH_NODE_TYPE_MEMCPY) {
     REPRISE_CU(cuGraphMemcpyNodeGetParams, node, &parameters.memcpy.copyParams);

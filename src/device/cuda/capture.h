@@ -28,6 +28,7 @@ Graph capture_alone(CUstream stream, const std::function<void()>& issue);
 // Throws a RunError unless the graph could be the body of a conditional node.
 void require_fit_for_a_body(CUgraph graph);
 
+Graph empty_graph();
 // What `populate` makes of an empty graph. Throws a RunError unless that is a single kernel.
 Graph graph_of_one_kernel(const std::function<void(CUgraph)>& populate);
 
@@ -39,7 +40,11 @@ void move_to_context(CUgraphNode node, CUcontext context);
 
 // The driver rejects stray bytes, even in the unused part of the union.
 CUgraphNodeParams blank_parameters(CUgraphNodeType type);
+// For a node like this one, in another context.
+CUgraphNodeParams memset_parameters(CUgraphNode node, CUcontext context);
 std::vector<CUgraphNode> nodes_of(CUgraph graph);
+// Each after those that it waits for.
+std::vector<CUgraphNode> nodes_in_order(CUgraph graph);
 CUgraphNodeType node_type(CUgraphNode node);
 
 }  // namespace reprise::cuda

@@ -159,6 +159,7 @@ class GraphBuilder {
   Frontier add(CUgraph graph, const Frontier& before, const CallThunk& thunk) {
     if (const Routine* routine = thunk.routine()) {
       expect(routine->can_be_captured(), "a graph cannot hold a call of cuSOLVER");
+      if (const Graph model = populated(thunk)) return add_copies_of(graph, before, model.get());
       return add_captured(
           graph, before, [&](CUstream stream) { parts_.routines.issue(thunk, bindings_, stream); });
     }
@@ -176,6 +177,33 @@ class GraphBuilder {
     return add_captured(
         graph, before, [&](CUstream stream) { call.issue(operands, stream); },
         call.is_captured_in_primary_context);
+  }
+
+  // Null for a routine that must be captured.
+  Graph populated(const CallThunk& thunk) const {
+    Graph model = empty_graph();
+    const auto held = parts_.context.hold_capture_stream();
+    return parts_.routines.populate(thunk, bindings_, model.get()) ? std::move(model) : Graph();
+  }
+
+  // One after another.
+  Frontier add_copies_of(CUgraph graph, Frontier frontier, CUgraph model) {
+    for (CUgraphNode node : nodes_in_order(model)) {
+      CUgraphNodeParams parameters = blank_parameters(node_type(node));
+      if (parameters.type == CU_GRAPH_NODE_TYPE_KERNEL) {
+        frontier = add_copy_of(graph, frontier, node);
+      } else if (parameters.type == CU_GRAPH_NODE_TYPE_GRAPH) {
+        REPRISE_CU(cuGraphChildGraphNodeGetGraph, node, &parameters.graph.graph);
+        frontier = add_copies_of(graph, frontier, parameters.graph.graph);
+      } else if (parameters.type == CU_GRAPH_NODE_TYPE_MEMSET) {
+        parameters = memset_parameters(node, parts_.context.handle());
+        frontier = {add_node(graph, frontier, parameters, false)};
+      } else if (parameters.type != CU_GRAPH_NODE_TYPE_EMPTY) {
+        throw RunError(
+            strf("a library's graph has a node of type {}", static_cast<int>(parameters.type)));
+      }
+    }
+    return frontier;
   }
 
   // Not as a child graph, which would hide the kernel from profiles and from dependent launch.
@@ -367,11 +395,9 @@ class GraphBuilder {
 
 BuiltGraph build_graph(const PlanResources& ingredients, const Bindings& bindings,
                        const CudaOptions& options, CapturedCollectives& collectives) {
-  CUgraph handle = nullptr;
-  REPRISE_CU(cuGraphCreate, &handle, 0);
-  BuiltGraph built{Graph(handle)};
+  BuiltGraph built{empty_graph()};
   GraphBuilder(ingredients, bindings, options, collectives, built)
-      .fill(handle, ingredients.plan.thunks);
+      .fill(built.graph.get(), ingredients.plan.thunks);
   return built;
 }
 

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/fourier.h"
 #include "base/text.h"
+#include "device/host/attention.h"
 #include "device/host/openblas.h"
 
 namespace reprise::host {
@@ -137,11 +138,14 @@ class Lapack {
 
 }  // namespace
 
-bool has_routine(const Routine& routine) { return routine.is_fft() || openblas() != nullptr; }
+bool has_routine(const Routine& routine) {
+  return routine.is_fft() || routine.is_attention() || openblas() != nullptr;
+}
 
 void run_routine(const Routine& routine, const RoutineOperands& operands) {
   if (!has_routine(routine)) throw RunError(strf("a {} needs OpenBLAS", routine.str()));
   if (routine.is_fft()) return fourier_transform(routine, operands.input(), operands.output());
+  if (routine.is_attention()) return run_attention(routine, operands);
   // clang-format off
   switch (routine.dtype) {
     case DType::kF32: return Lapack<float>(routine, operands).run();

@@ -13,7 +13,6 @@ namespace {
 
 constexpr int64_t kRun = 8;
 constexpr int64_t kWarpsOfABlock = 4;
-constexpr int64_t kMostHeldColumns = 128;
 // Every card from Ampere on has so much.
 constexpr int64_t kMostSharedBytes = 96 << 10;
 

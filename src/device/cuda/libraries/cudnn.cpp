@@ -6,42 +6,16 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "device/cuda/libraries/cudnn_engines.h"
+#include "device/cuda/libraries/cudnn_handle.h"
 #include "device/cuda/libraries/cudnn_operations.h"
 #include "device/cuda/libraries/library.h"
 #include "device/cuda/loading.h"
-
-void* cudnn_frontend::cudnn_dlhandle = nullptr;
 
 namespace reprise::cuda {
 namespace {
 
 // Each takes about half a second to build.
 constexpr size_t kMostCompiledEngines = 3;
-
-// Turns the frontend's exceptions into ours.
-template <typename Step>
-auto attempt(const char* name, const Step& step) {
-  try {
-    return step();
-  } catch (const RunError&) {
-    throw;
-  } catch (const std::runtime_error& error) {
-    throw RunError(strf("cuDNN failed to {}: {}", name, error.what()));
-  }
-}
-
-struct DestroyHandle {
-  void operator()(cudnnHandle_t handle) const { fe::detail::destroy_handle(handle); }
-};
-using Handle = std::unique_ptr<cudnnContext, DestroyHandle>;
-
-Handle create_handle(CUstream stream) {
-  cudnnHandle_t handle = nullptr;
-  check_cudnn(fe::detail::create_handle(&handle), "cudnnCreate");
-  Handle owner(handle);
-  check_cudnn(fe::detail::set_stream(handle, stream), "cudnnSetStream");
-  return owner;
-}
 
 void require_within_limits(const ConvolutionProblem& problem) {
   if (std::ranges::max(operand_elements(problem)) > std::numeric_limits<int32_t>::max()) {
@@ -102,9 +76,9 @@ class Cudnn final : public Library {
  public:
   explicit Cudnn(const Context& context)
       : context_(context),
-        listing_handle_(create_handle(context.primary_capture_stream())),
-        issuing_handle_(create_handle(context.primary_capture_stream())),
-        recalling_handle_(create_handle(context.primary_capture_stream())) {}
+        listing_handle_(create_cudnn_handle(context.primary_capture_stream())),
+        issuing_handle_(create_cudnn_handle(context.primary_capture_stream())),
+        recalling_handle_(create_cudnn_handle(context.primary_capture_stream())) {}
 
   int64_t version() const override {
     return static_cast<int64_t>(fe::detail::get_backend_version());
@@ -202,9 +176,9 @@ class Cudnn final : public Library {
 
   const Context& context_;
   // A handle serves one thread at a time, and these jobs are under different locks.
-  Handle listing_handle_;
-  Handle issuing_handle_;
-  Handle recalling_handle_;
+  CudnnHandle listing_handle_;
+  CudnnHandle issuing_handle_;
+  CudnnHandle recalling_handle_;
   mutable std::mutex recalling_;
   mutable CUstream issuing_stream_ = context_.primary_capture_stream();
 };
@@ -212,9 +186,7 @@ class Cudnn final : public Library {
 }  // namespace
 
 std::unique_ptr<Library> open_cudnn(const Context& context) {
-  [[maybe_unused]] static const void* const loaded = fe::cudnn_dlhandle =
-      open_toolkit_library(strf("libcudnn.so.{}", CUDNN_MAJOR)).keep_forever();
-  return attempt("start", [&] { return std::make_unique<Cudnn>(context); });
+  return std::make_unique<Cudnn>(context);
 }
 
 }  // namespace reprise::cuda

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "device/cuda/libraries/cudnn_handle.h"
 
 namespace reprise::cuda {
 namespace {
@@ -139,11 +140,6 @@ std::vector<Engine> accurate_engines(const ConvolutionProblem& problem,
                        std::ranges::count(habits, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) > 0});
   }
   return engines;
-}
-
-void check_cudnn(cudnnStatus_t status, const char* call) {
-  if (status == CUDNN_STATUS_SUCCESS) return;
-  throw RunError(strf("{} failed: {}", call, fe::detail::get_error_string(status)));
 }
 
 }  // namespace reprise::cuda

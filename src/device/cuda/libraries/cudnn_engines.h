@@ -23,7 +23,4 @@ std::vector<Engine> accurate_engines(const ConvolutionProblem& problem,
                                      fe::OperationGraph_v8& graph,
                                      cudnnBackendHeurMode_t heuristic);
 
-// Throws a RunError that names the call if it failed.
-void check_cudnn(cudnnStatus_t status, const char* call);
-
 }  // namespace reprise::cuda

@@ -7,14 +7,27 @@
 
 namespace reprise::cuda {
 
+RoutineCall Routines::prepare(const Routine& routine) {
+  const auto by = [&](RoutineMaker& maker, const auto& open) {
+    if (!maker) maker = open();
+    return maker(routine);
+  };
+  if (routine.is_fft()) return prepare_cufft(routine);
+  if (routine.is_attention()) return by(cudnn_, [&] { return open_cudnn_attention(context_); });
+  if (routine.kind == RoutineKind::kTriangularSolve) return by(cublas_, open_cublas);
+  return by(cusolver_, open_cusolver);
+}
+
 const RoutineCall& Routines::prepared(const Routine& routine) {
   context_.enter();
   if (const auto known = calls_.find(routine); known != calls_.end()) return known->second;
-  if (routine.is_fft()) return calls_.emplace(routine, prepare_cufft(routine)).first->second;
-  const bool solves = routine.kind == RoutineKind::kTriangularSolve;
-  RoutineMaker& maker = solves ? cublas_ : cusolver_;
-  if (!maker) maker = solves ? open_cublas() : open_cusolver();
-  return calls_.emplace(routine, maker(routine)).first->second;
+  return calls_.emplace(routine, prepare(routine)).first->second;
+}
+
+const RoutineCall& Routines::prepared(const CallThunk& thunk) {
+  const RoutineCall& call = prepared(*thunk.routine());
+  expect(thunk.scratch.bytes >= call.scratch_bytes, "a routine has too little scratch");
+  return call;
 }
 
 std::optional<int64_t> Routines::scratch_for(const Routine& routine) {
@@ -31,9 +44,14 @@ std::optional<int64_t> Routines::scratch_for(const Routine& routine) {
 
 void Routines::issue(const CallThunk& thunk, const Bindings& bindings, CUstream stream) {
   const std::scoped_lock lock(mutex_);
-  const RoutineCall& call = prepared(*thunk.routine());
-  expect(thunk.scratch.bytes >= call.scratch_bytes, "a routine has too little scratch");
-  call.issue({thunk, bindings}, stream);
+  prepared(thunk).issue({thunk, bindings}, stream);
+}
+
+bool Routines::populate(const CallThunk& thunk, const Bindings& bindings, CUgraph empty) {
+  const std::scoped_lock lock(mutex_);
+  const RoutineCall& call = prepared(thunk);
+  if (call.populate) call.populate({thunk, bindings}, empty);
+  return call.populate != nullptr;
 }
 
 }  // namespace reprise::cuda

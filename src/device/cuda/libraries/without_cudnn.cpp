@@ -1,10 +1,16 @@
 #include "base/error.h"
 #include "device/cuda/libraries/library.h"
+#include "device/cuda/libraries/routines.h"
 
 namespace reprise::cuda {
+namespace {
 
-std::unique_ptr<Library> open_cudnn(const Context& /*context*/) {
-  throw RunError("this copy of Reprise was built without cuDNN");
-}
+[[noreturn]] void refuse() { throw RunError("this copy of Reprise was built without cuDNN"); }
+
+}  // namespace
+
+std::unique_ptr<Library> open_cudnn(const Context& /*context*/) { refuse(); }
+
+RoutineMaker open_cudnn_attention(const Context& /*context*/) { refuse(); }
 
 }  // namespace reprise::cuda

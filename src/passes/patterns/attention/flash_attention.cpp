@@ -4,6 +4,7 @@
 
 #include "passes/passes.h"
 #include "passes/patterns/attention/flash_draft.h"
+#include "passes/patterns/attention/library_attention.h"
 
 namespace reprise::passes {
 namespace {
@@ -51,8 +52,30 @@ class AttentionFuser {
   AttentionFuser(Region& region, const UseCounts& uses, int64_t least_rows)
       : region_(region), uses_(uses), least_rows_(least_rows) {}
 
-  void run() {
-    find_sinks();
+  void use_library(Target& target, const LibraryAttention& policy) {
+    find_all();
+    Builder builder(region_);
+    ValueMap replacements;
+    for (const Scores& scores : scores_) {
+      const std::optional<PlainAttention> plain = as_plain_attention(scores, users_, uses_);
+      if (!plain || (plain->gradient_factors != nullptr && !policy.takes_gradients)) continue;
+      const bool is_short =
+          scores.axes.size(scores.axes.sides[1 - plain->side]) <= kMostHeldColumns;
+      if (least_rows_ > 0 && is_short && scores.most_features() <= kMostFlashFeatures) continue;
+      builder.set_location(scores.sinks[0].op->location);
+      add_library_attention(builder, scores, *plain, users_, positions_, target, replacements);
+    }
+    if (replacements.empty()) return;
+    replace_uses(region_, replacements);
+    restore_order(region_);
+  }
+
+  void use_own_kernels() {
+    find_all();
+    for (const Scores& scores : scores_) {
+      if (scores.most_features() > kMostFlashFeatures) continue;
+      for (const Sink& sink : scores.sinks) sinks_[positions_.at(sink.op)] = {&scores, &sink};
+    }
     if (sinks_.empty()) return;
     for (const auto& [position, sink] : sinks_) place(*sink.first, *sink.second);
     Builder builder(region_);
@@ -67,20 +90,18 @@ class AttentionFuser {
   }
 
  private:
-  void find_sinks() {
-    Users users;
+  void find_all() {
     for (const auto& op : region_.ops) {
       positions_.emplace(op.get(), positions_.size());
-      for (const Value* operand : op->operands) users[operand].push_back(op.get());
+      for (const Value* operand : op->operands) users_[operand].push_back(op.get());
     }
     std::unordered_set<const Op*> taken;
     for (const auto& op : region_.ops) {
       if (op->kind != OpKind::kDotGeneral || taken.contains(op.get())) continue;
-      std::optional<Scores> found = find_scores(*op, users, uses_);
+      std::optional<Scores> found = find_scores(*op, users_, uses_);
       if (!found || !pays(*found)) continue;
       const Scores& scores = scores_.emplace_back(std::move(*found));
       for (const auto& source : scores.sources) taken.insert(source.first);
-      for (const Sink& sink : scores.sinks) sinks_[positions_.at(sink.op)] = {&scores, &sink};
     }
   }
 
@@ -152,6 +173,7 @@ class AttentionFuser {
   const UseCounts& uses_;
   int64_t least_rows_;
   std::unordered_map<const Op*, size_t> positions_;
+  Users users_;
   std::deque<Scores> scores_;
   // By position.
   std::map<size_t, std::pair<const Scores*, const Sink*>> sinks_;
@@ -160,18 +182,27 @@ class AttentionFuser {
   std::unordered_map<const Op*, const Group*> group_of_;
 };
 
-void fuse_in_region(Region& region, const UseCounts& uses, int64_t least_rows) {
-  AttentionFuser(region, uses, least_rows).run();
+void for_each_body(Region& region, const std::function<void(Region&)>& visit) {
+  visit(region);
   for (const auto& op : region.ops) {
     if (!is_control_flow(op->kind)) continue;
-    for (Region& nested : op->regions) fuse_in_region(nested, uses, least_rows);
+    for (Region& nested : op->regions) for_each_body(nested, visit);
   }
 }
 
 }  // namespace
 
+void use_library_attention(Region& body, Target& target, const LibraryAttention& policy) {
+  const UseCounts uses = count_uses(body);
+  for_each_body(body, [&](Region& region) {
+    AttentionFuser(region, uses, policy.least_rows).use_library(target, policy);
+  });
+}
+
 void use_flash_attention(Region& body, int64_t least_rows) {
-  fuse_in_region(body, count_uses(body), least_rows);
+  const UseCounts uses = count_uses(body);
+  for_each_body(
+      body, [&](Region& region) { AttentionFuser(region, uses, least_rows).use_own_kernels(); });
 }
 
 }  // namespace reprise::passes

@@ -37,7 +37,7 @@ std::optional<Matrix> as_matrix(Value* value, const Dims& axes, const Parts& par
   Matrix matrix{transpose != nullptr ? transpose->operands[0] : value, Parts(from.size()),
                 pick(from, feature_axes)};
   for (size_t i = 0; i < axes.size(); ++i) matrix.parts[from[axes[i]]] = parts[i];
-  if (matrix.features() % 8 != 0 || matrix.features() > kMostFlashFeatures) return std::nullopt;
+  if (matrix.features() % 8 != 0 || matrix.features() > kMostLibraryFeatures) return std::nullopt;
   return matrix;
 }
 
@@ -253,6 +253,13 @@ class Finder {
 };
 
 }  // namespace
+
+int64_t Scores::most_features() const {
+  int64_t most = 0;
+  for (const auto& [dot, matrices] : sources) most = std::max(most, matrices[0].features());
+  for (const Sink& sink : sinks) most = std::max(most, sink.matrix ? sink.matrix->features() : 0);
+  return most;
+}
 
 std::optional<Scores> find_scores(const Op& dot, const Users& users, const UseCounts& uses,
                                   const Op** culprit) {

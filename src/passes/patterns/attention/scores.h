@@ -29,6 +29,8 @@ struct Scores {
   // Each dot's operands, by side.
   std::unordered_map<const Op*, std::array<Matrix, 2>> sources;
   std::vector<Sink> sinks;
+
+  int64_t most_features() const;
 };
 
 // The ops of one region that have each value as an operand.

@@ -1,0 +1,296 @@
+#include "passes/patterns/attention/library_attention.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/text.h"
+#include "index/op_maps.h"
+#include "ir/routine_op.h"
+
+namespace reprise::passes {
+namespace {
+
+// In elements: 16 bytes.
+constexpr int64_t kRowAlignment = 8;
+
+struct Located {
+  Value* value = nullptr;
+  Index offset;
+
+  bool operator==(const Located&) const = default;
+};
+
+// One way to read the score axes as a library's batch, heads and positions.
+class HeadLayout {
+ public:
+  // The last `head_axes` of the scores' batch count as heads.
+  HeadLayout(const ScoreAxes& axes, const PlainAttention& attention, size_t head_axes)
+      : axes_(axes), side_(attention.side) {
+    const auto first_head = axes.batch.end() - static_cast<std::ptrdiff_t>(head_axes);
+    Layout groups = axes.sides[side_];
+    std::erase(groups, attention.position);
+    const Layout batch(axes.batch.begin(), first_head);
+    const Layout heads(first_head, axes.batch.end());
+    parts_[side_] = {batch, concat(heads, groups), {attention.position}};
+    parts_[1 - side_] = {batch, heads, axes.sides[1 - side_]};
+    axes_.sides[side_] = concat(groups, {attention.position});
+  }
+
+  // Batch, heads and positions.
+  Dims sizes(size_t side) const {
+    Dims sizes;
+    for (const Layout& part : parts_[side]) sizes.push_back(axes_.size(part));
+    return sizes;
+  }
+
+  // Where an element is in the matrix, and then in each value that that is a view of.
+  std::vector<Located> trace(const Matrix& matrix, size_t side) {
+    const Indices at = coordinates(matrix, side);
+    Indices by_axis(axes_.sizes.size());
+    for (size_t i = 0; i < parts_[side].size(); ++i) {
+      const Layout& part = parts_[side][i];
+      const Indices within = delinearize(at[i], pick(axes_.sizes, part));
+      for (size_t j = 0; j < part.size(); ++j) by_axis[part[j]] = within[j];
+    }
+    const Dims& dims = matrix.value->type.dims;
+    Indices own(dims.size());
+    for (size_t i = 0; i < dims.size(); ++i) {
+      for (const int64_t axis : matrix.parts[i])
+        own[i] = own[i] * axes_.sizes[axis] + by_axis[axis];
+    }
+    const Indices features = delinearize(at[3], pick(dims, matrix.feature_axes));
+    for (size_t i = 0; i < features.size(); ++i) own[matrix.feature_axes[i]] = features[i];
+    std::vector<Located> steps{{matrix.value, linearize(own, dims)}};
+    for (const Op* op = matrix.value->op; op != nullptr && is_view(op->kind);
+         op = op->operands[0]->op)
+      steps.push_back({op->operands[0], operand_offset(*op, 0, steps.back().offset)});
+    return steps;
+  }
+
+  // The earliest value in which a library can read the matrix.
+  std::optional<std::pair<Value*, HeadsView>> find_view(const Matrix& matrix, size_t side) {
+    const Indices at = coordinates(matrix, side);
+    const std::vector<Located> steps = trace(matrix, side);
+    for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+      HeadsView view = dense_view(matrix, side);
+      view.offset = step->offset.constant();
+      Index strided = at[3] + view.offset;
+      for (size_t i = 0; i < view.strides.size(); ++i) {
+        for (const auto& [atom, coefficient] : step->offset.terms()) {
+          if (Index(atom) == at[i]) view.strides[i] = coefficient;
+        }
+        strided = strided + at[i] * view.strides[i];
+      }
+      const auto fits = [](int64_t stride) { return stride > 0 && stride % kRowAlignment == 0; };
+      if (strided == step->offset && view.offset % kRowAlignment == 0 &&
+          std::ranges::all_of(view.strides, fits)) {
+        return std::pair(step->value, view);
+      }
+    }
+    return std::nullopt;
+  }
+
+  // Of what copy() makes.
+  HeadsView dense_view(const Matrix& matrix, size_t side) const {
+    Dims strides = row_major_strides(concat(sizes(side), {matrix.features()}));
+    strides.pop_back();
+    return {0, strides};
+  }
+
+  Value* copy(Builder& builder, const Matrix& matrix, size_t side) const {
+    return axes_.arrange(builder, matrix, side);
+  }
+
+  // A call's result, as the product has it.
+  Value* as_product(Builder& builder, Value* result, const Sink& sink, bool heads_first) const {
+    const Parts& parts = parts_[sink.side];
+    const Layout stored = flattened(parts, heads_first ? Dims{0, 1, 2} : Dims{0, 2, 1});
+    const TensorType& type = sink.op->result()->type;
+    Dims order;
+    int64_t next_feature = std::ssize(stored);
+    for (int64_t i = 0; i < type.rank(); ++i) {
+      if (contains(sink.feature_axes, i)) order.push_back(next_feature++);
+      for (const int64_t axis : sink.parts[i])
+        order.push_back(std::ranges::find(stored, axis) - stored.begin());
+    }
+    Value* split = builder.reshape(
+        result, concat(pick(axes_.sizes, stored), pick(type.dims, sink.feature_axes)));
+    return builder.reshape(builder.transpose(split, order), type.dims);
+  }
+
+ private:
+  Indices coordinates(const Matrix& matrix, size_t side) {
+    Indices at;
+    for (const int64_t size : concat(sizes(side), {matrix.features()}))
+      at.push_back(pool_.variable(strf("{} of {}", at.size(), size), size));
+    return at;
+  }
+
+  ScoreAxes axes_;
+  size_t side_;
+  std::array<Parts, 2> parts_;
+  IndexPool pool_;
+};
+
+// A library's results are narrow. So a product in f32 must be rounded at once, after views at most:
+// this gives those ops, or nothing.
+std::optional<std::vector<const Op*>> steps_to_narrow(const Sink& sink, DType narrow,
+                                                      const Users& users) {
+  std::vector<const Op*> steps;
+  for (const Value* value = sink.op->result(); value->type.dtype != narrow;) {
+    const auto own = users.find(value);
+    if (own == users.end() || own->second.size() != 1) return std::nullopt;
+    const Op* user = steps.emplace_back(own->second[0]);
+    value = user->result();
+    if (!is_view(user->kind) && (user->kind != OpKind::kConvert || value->type.dtype != narrow))
+      return std::nullopt;
+  }
+  return steps;
+}
+
+class CallWriter {
+ public:
+  CallWriter(const Scores& scores, const PlainAttention& attention, size_t head_axes)
+      : attention_(attention), layout_(scores.axes, attention, head_axes) {
+    const size_t queries = attention.side;
+    const size_t keys = 1 - queries;
+    const std::array<Matrix, 2>* backward = attention.gradient_factors;
+    inputs_ = {{&(*attention.factors)[queries], queries},
+               {&(*attention.factors)[keys], keys},
+               {backward != nullptr ? &(*backward)[keys] : &*attention.output->matrix, keys}};
+    if (backward != nullptr) inputs_.push_back({&(*backward)[queries], queries});
+    for (Input& input : inputs_) {
+      input.view = layout_.dense_view(*input.matrix, input.side);
+      if (const auto found = layout_.find_view(*input.matrix, input.side))
+        std::tie(input.stored, input.view) = *found;
+    }
+  }
+
+  int64_t copies() const { return std::ranges::count(inputs_, nullptr, &Input::stored); }
+
+  // Also that no gradient's call would wait for itself.
+  bool is_one_attention(const std::unordered_map<const Op*, size_t>& positions) {
+    using enum AttentionCall::Tensor;
+    const auto takes = [&](const Sink* sink, AttentionCall::Tensor tensor) {
+      return sink == nullptr ||
+             (tensor < inputs_.size() &&
+              source_of(inputs_[tensor]) == source_of({&*sink->matrix, 1 - sink->side}));
+    };
+    for (const Sink* sink : attention_.gradients) {
+      for (const Input& input : inputs_) {
+        const auto made = positions.find(source_of(input).value->op);
+        if (sink != nullptr && made != positions.end() && made->second >= positions.at(sink->op))
+          return false;
+      }
+    }
+    const auto is_alike = [&](const Input& one) {
+      return one.matrix->value->type.dtype == dtype();
+    };
+    return std::ranges::all_of(inputs_, is_alike) && takes(attention_.output, kValues) &&
+           takes(attention_.gradients[0], kKeys) && takes(attention_.gradients[1], kQueries) &&
+           takes(attention_.gradients[2], kOutputGradient);
+  }
+
+  bool write(Builder& builder, const Users& users, Target& target, ValueMap& replacements) {
+    const std::array sinks{attention_.output, attention_.gradients[0], attention_.gradients[1],
+                           attention_.gradients[2]};
+    const auto is_narrowed = [&](const Sink* sink) {
+      return sink == nullptr || steps_to_narrow(*sink, dtype(), users);
+    };
+    if (!std::ranges::all_of(sinks, is_narrowed)) return false;
+    const bool has_gradient = attention_.gradient_factors != nullptr;
+    const Routine forward = routine(RoutineKind::kAttention);
+    const Routine backward = routine(RoutineKind::kAttentionGradient);
+    const std::optional<int64_t> scratch = target.scratch_for(forward);
+    const auto more_scratch = scratch && has_gradient ? target.scratch_for(backward) : scratch;
+    if (!scratch || !more_scratch) return false;
+
+    Values operands;
+    for (const Input& input : inputs_) {
+      operands.push_back(input.stored != nullptr
+                             ? input.stored
+                             : layout_.copy(builder, *input.matrix, input.side));
+    }
+    Values results =
+        add_routine(builder, forward, {operands[0], operands[1], operands[2]}, *scratch);
+    if (has_gradient) {
+      operands.insert(operands.end(), results.begin(), results.end());
+      const Values gradients = add_routine(builder, backward, operands, *more_scratch);
+      results = {results[0], gradients[0], gradients[1], gradients[2]};
+    }
+    for (size_t i = 0; i < sinks.size(); ++i) {
+      if (sinks[i] == nullptr) continue;
+      Value* value =
+          layout_.as_product(builder, results[i], *sinks[i], forward.attention.heads_first);
+      const Value* replaced = sinks[i]->op->result();
+      replacements[replaced] = builder.convert(value, replaced->type.dtype);
+      // The same steps in the narrow type, so that they can cancel.
+      const std::vector<const Op*> steps = steps_to_narrow(*sinks[i], dtype(), users).value();
+      for (const Op* step : steps) {
+        replaced = step->result();
+        if (is_view(step->kind)) {
+          value = builder.add_one(step->kind, {value}, {dtype(), replaced->type.dims},
+                                  step->attributes);
+        } else {
+          replacements[replaced] = value;
+        }
+      }
+    }
+    return true;
+  }
+
+ private:
+  struct Input {
+    const Matrix* matrix = nullptr;
+    size_t side = 0;
+    // Null if it must be copied.
+    Value* stored = nullptr;
+    HeadsView view;
+  };
+
+  DType dtype() const { return inputs_[0].matrix->value->type.dtype; }
+  Located source_of(const Input& input) { return layout_.trace(*input.matrix, input.side).back(); }
+
+  Routine routine(RoutineKind kind) const {
+    const Dims queries = layout_.sizes(attention_.side);
+    const Dims keys = layout_.sizes(1 - attention_.side);
+    const Dims& strides = inputs_[0].view.strides;
+    AttentionCall call{.heads = queries[1],
+                       .key_heads = keys[1],
+                       .features = inputs_[0].matrix->features(),
+                       .value_features = inputs_[2].matrix->features(),
+                       .scale = std::bit_cast<uint32_t>(static_cast<float>(attention_.scale)),
+                       .most_behind = attention_.most_behind,
+                       .most_ahead = attention_.most_ahead,
+                       .heads_first = strides[1] > strides[2]};
+    for (const Input& input : inputs_) call.views.push_back(input.view);
+    if (kind == RoutineKind::kAttention) call.views.resize(3);
+    return {.kind = kind,
+            .dtype = dtype(),
+            .batch = queries[0],
+            .rows = queries[2],
+            .columns = keys[2],
+            .attention = call};
+  }
+
+  const PlainAttention& attention_;
+  HeadLayout layout_;
+  // In the order of the calls' operands.
+  std::vector<Input> inputs_;
+};
+
+}  // namespace
+
+bool add_library_attention(Builder& builder, const Scores& scores, const PlainAttention& attention,
+                           const Users& users,
+                           const std::unordered_map<const Op*, size_t>& positions, Target& target,
+                           ValueMap& replacements) {
+  if (attention.output == nullptr && attention.gradient_factors == nullptr) return false;
+  // Axes of size one are gone, so a single axis of the batch may be one of heads or not.
+  CallWriter with_heads(scores, attention, std::min<size_t>(scores.axes.batch.size(), 1));
+  CallWriter without(scores, attention, 0);
+  CallWriter& writer = with_heads.copies() <= without.copies() ? with_heads : without;
+  return writer.is_one_attention(positions) && writer.write(builder, users, target, replacements);
+}
+
+}  // namespace reprise::passes
