@@ -16,6 +16,8 @@ Row = dict[str, Any]
 
 COLUMNS = ["seed", "program", "Reprise µs", "best XLA µs", "vs best", "floor µs", "temporaries MiB"]
 WORST = 25
+# The programs that a bench holds, on average, before they are timed. Their arguments stay in memory.
+PROGRAMS_A_ROUND = 25
 
 
 class Bench:
@@ -52,13 +54,16 @@ class Bench:
             )
         return row | {key: first.pop(key, None) for key in ("program", "dtype", "bytes", "flops")}
 
-    def time(self, row: Row) -> None:
+    def time(self, row: Row, small: bool) -> None:
         for server, figures in self.contenders(row):
             try:
                 if "fault" not in figures:
-                    figures["pipelined_us"] = server.ask("time", {})
+                    figures["pipelined_us"] = server.ask("time", {"seed": row["seed"], "small": small})
             except StepError as error:
                 figures["fault"] = str(error)
+
+    def ceilings(self, small: bool) -> dict[str, float]:
+        return dict(self.xla["default"].ask("ceilings", {"small": small}))
 
     def stop(self) -> None:
         for server in [*self.xla.values(), self.reprise]:
@@ -78,15 +83,21 @@ def run(
 ) -> list[Row]:
     """The benches compile side by side, and are then timed one at a time."""
     rows = []
+
+    def work(bench: Bench, waiting: Iterator[int]) -> list[tuple[Bench, Row]]:
+        if bench is benches[0]:
+            # This compiles their programs. The others disturb the figures.
+            bench.ceilings(small)
+        return [(bench, bench.prepare(seed, small)) for seed in waiting]
+
     try:
-        ceilings = benches[0].xla["default"].ask("ceilings", {"small": small})
         with ThreadPoolExecutor(len(benches)) as pool:
-            for start in range(0, len(seeds), len(benches)):
-                ready = list(
-                    pool.map(lambda b, seed: b.prepare(seed, small), benches, seeds[start:])
-                )
-                for bench, row in zip(benches, ready, strict=False):
-                    bench.time(row)
+            for start in range(0, len(seeds), size := PROGRAMS_A_ROUND * len(benches)):
+                waiting = [iter(seeds[start : start + size])] * len(benches)
+                ready = [pair for pairs in pool.map(work, benches, waiting) for pair in pairs]
+                ceilings = benches[0].ceilings(small)
+                for bench, row in sorted(ready, key=lambda pair: pair[1]["seed"]):
+                    bench.time(row, small)
                     rows.append(row | {"floor_us": floor_us(row, ceilings)})
                     record(rows[-1])
     finally:

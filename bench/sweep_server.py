@@ -1,4 +1,4 @@
-"""Runs the sweep's programs, one at a time, as jax_server.py runs workloads."""
+"""Runs the sweep's programs, as jax_server.py runs workloads."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -33,40 +33,44 @@ def microseconds_a_call(function: Callable[..., Any], args: tuple[Any, ...]) -> 
 
 class Steps:
     def __init__(self) -> None:
-        self.compiled: Any = None
-        self.args: tuple[Any, ...] = ()
+        # By seed, until it has been timed.
+        self.ready: dict[int, tuple[Any, tuple[Any, ...]]] = {}
+
+    def compile(self, seed: int, small: bool) -> tuple[RandomProgram, Any]:
+        program = RandomProgram(seed, small)
+        args = jax.device_put(program.arguments())
+        lowered = jax.jit(lambda *args: program(*args)).lower(*args)
+        self.ready[seed] = lowered.compile(), args
+        return program, lowered
 
     def prepare(self, seed: int, small: bool, expected: str, is_first: bool) -> dict[str, Any]:
         """Compiles and checks it. The first contender also works out what is expected."""
-        self.args = ()
-        program = RandomProgram(seed, small)
-        self.args = jax.device_put(program.arguments())
-        lowered = jax.jit(lambda *args: program(*args)).lower(*self.args)
-        self.compiled = lowered.compile()
-        result = np.asarray(self.compiled(*self.args))
+        program, lowered = self.compile(seed, small)
+        compiled, args = self.ready[seed]
+        result = np.asarray(compiled(*args))
         figures: dict[str, Any] = {}
 
         def error_of(results: Any) -> float:
             return relative_error(sample_of(np.asarray(results)), np.load(expected))
 
         if is_first:
-            is_narrow = self.args[0].dtype != np.float64
-            precise, wide = in_f32(program, self.args) if is_narrow else (program, self.args)
+            is_narrow = args[0].dtype != np.float64
+            precise, wide = in_f32(program, args) if is_narrow else (program, args)
             np.save(expected, sample_of(np.asarray(jax.jit(precise)(*wide))))
             peers = [result]
             if program.inputs[0].dtype in ("bfloat16", "float16"):
                 # XLA skips roundings that the program has, and Reprise keeps them.
-                peers.append(lowered.compile({"xla_allow_excess_precision": False})(*self.args))
+                peers.append(lowered.compile({"xla_allow_excess_precision": False})(*args))
             figures = {
                 "peer_error": max(map(error_of, peers)),
                 "program": str(program),
                 "dtype": program.inputs[0].dtype,
-                "bytes": result.nbytes + sum(one.nbytes for one in self.args),
+                "bytes": result.nbytes + sum(one.nbytes for one in args),
                 "flops": max((lowered.cost_analysis() or {}).get("flops", 0), 0),
             }
         return figures | {
             "error": error_of(result),
-            "temp_mb": self.compiled.memory_analysis().temp_size_in_bytes / 2**20,
+            "temp_mb": compiled.memory_analysis().temp_size_in_bytes / 2**20,
         }
 
     def export(self, seed: int, small: bool, folder: str) -> None:
@@ -77,8 +81,13 @@ class Steps:
         Path(folder, f"{seed}.mlir").write_text(stablehlo(lambda *args: program(*args), args))
         np.savez(Path(folder, f"{seed}.npz"), *args)
 
-    def time(self) -> float:
-        return microseconds_a_call(self.compiled, self.args)
+    def time(self, seed: int, small: bool) -> float:
+        # A failure of another program may have replaced this process.
+        if seed not in self.ready:
+            self.compile(seed, small)
+        compiled, args = self.ready.pop(seed)
+        jax.block_until_ready(compiled(*args))
+        return microseconds_a_call(compiled, args)
 
     def ceilings(self, small: bool) -> dict[str, float]:
         """The most bytes, and operations of each float type, that the device does in 1 µs."""
