@@ -348,12 +348,12 @@ Plan Program::plan_for(const Types& types, Device& device, const tune::TuneOptio
 }
 
 Plan Program::compile(const Module& module, Target& target,
-                      const compiler::PassObserver& after_pass, bool packs_nibbles) const {
+                      const compiler::PassObserver& after_pass, bool is_for_jax) const {
   const Annotation annotation("reprise: compile");
   return compiler::compile(module, target,
                            {.fold_constants = file_.recipe.fold_constants,
                             .deterministic = file_.recipe.deterministic,
-                            .packs_nibbles = packs_nibbles,
+                            .is_for_jax = is_for_jax,
                             .after_pass = after_pass});
 }
 

@@ -83,7 +83,7 @@ class Program {
   std::optional<Plan> saved_plan_serving(const Types& types, Device& device) const;
   // For module(), or one that is derived from it.
   Plan compile(const Module& module, Target& target, const compiler::PassObserver& after_pass = {},
-               bool packs_nibbles = false) const;
+               bool is_for_jax = false) const;
   // For the plan of each of its shapes, with their binaries.
   void save(const std::string& path, Device& device, std::vector<Plan> plans) const;
   std::string saved_bytes(Device& device, std::vector<Plan> plans) const;

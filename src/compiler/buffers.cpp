@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
 #include <utility>
 
 #include "compiler/arena.h"
@@ -42,7 +43,7 @@ class Assigner {
     occupants_.resize(region_.results.size());
   }
 
-  RegionBuffers assign() {
+  RegionBuffers assign(bool has_fresh_results = false) {
     for (int i = 0; i < std::ssize(steps_); ++i) {
       for (const Value* value : steps_[i].reads) last_step_[value] = i;
       for (const Value* value : steps_[i].overwritten) last_step_[value] = i;
@@ -53,6 +54,7 @@ class Assigner {
     }
     for (int i = 0; i < std::ssize(steps_); ++i) add_step(i);
     deliver_results();
+    if (has_fresh_results) lend_destinations();
     place_temporaries();
     if (out_.temporary_bytes > kLooseBytes) tighten();
     return std::move(out_);
@@ -160,7 +162,8 @@ class Assigner {
     const fusion::Step& step = *action.step;
     const auto read = std::find(action.reads.begin(), action.reads.end(), carry);
     const auto write = std::find(action.writes.begin(), action.writes.end(), result);
-    if (read == action.reads.end() || step.stages.empty()) return false;
+    if (read == action.reads.end() || write == action.writes.end() || step.stages.empty())
+      return false;
     const Value* input = step.reads[read - action.reads.begin()];
     const Value* output = step.writes[write - action.writes.begin()];
     return std::all_of(step.stages.begin(), step.stages.end(), [&](const stages::Stage& stage) {
@@ -202,6 +205,34 @@ class Assigner {
     }
     for (const size_t i : pending)
       add_action({.reads = {sources[i]}, .writes = {add_destination(i)}});
+  }
+
+  // As for the gradient of a table, which an update then turns into the new table.
+  void lend_destinations() {
+    const auto count = static_cast<int>(out_.buffers.size());
+    // By size, each with the first value that it holds.
+    std::multimap<int64_t, int> lenders;
+    for (int i = 0; i < count; ++i) {
+      const Buffer& buffer = out_.buffers[i];
+      if (buffer.home == Buffer::Home::kDestination && buffer.bytes > kLooseBytes)
+        lenders.emplace(buffer.bytes, i);
+    }
+    for (int i = count; i-- > 0;) {
+      Buffer& guest = out_.buffers[i];
+      if (!guest.is_in_arena() || out_.actions[guest.first].scratch == i) continue;
+      const auto [first, end] = lenders.equal_range(guest.bytes);
+      // The one that is needed soonest, so that the others stay free for longer.
+      const auto needed_at = [&](const auto& lender) {
+        const int start = out_.buffers[lender.second].first;
+        const bool is_free =
+            guest.last < start || (guest.last == start && may_write_over(lender.second, i));
+        return is_free ? start : kForever;
+      };
+      const auto best = std::ranges::min_element(first, end, {}, needed_at);
+      if (best == end || needed_at(*best) == kForever) continue;
+      guest.home = Buffer::Home::kDestination;
+      guest.place = out_.buffers[std::exchange(best->second, i)].place;
+    }
   }
 
   void place_temporaries() {
@@ -267,8 +298,8 @@ class Assigner {
 }  // namespace
 
 RegionBuffers assign_buffers(const fusion::Steps& steps, const LibraryChoices& choices,
-                             bool is_loop) {
-  return Assigner(steps, choices, is_loop).assign();
+                             bool is_loop, bool has_fresh_results) {
+  return Assigner(steps, choices, is_loop).assign(has_fresh_results);
 }
 
 }  // namespace reprise::compiler

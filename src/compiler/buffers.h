@@ -54,7 +54,8 @@ struct RegionBuffers {
 
 // Gives every stored value of a scheduled region a buffer. Updates happen in place, and results
 // are written straight to their destinations, wherever no copy is needed to keep an old value.
+// Results that are fresh, and so no argument's memory, may hold large temporaries until then.
 RegionBuffers assign_buffers(const fusion::Steps& steps, const LibraryChoices& choices,
-                             bool is_loop = false);
+                             bool is_loop = false, bool has_fresh_results = false);
 
 }  // namespace reprise::compiler

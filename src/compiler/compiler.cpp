@@ -63,7 +63,12 @@ std::optional<Plan> plan_of(const Lowering& lowered, const LibraryChoices& choic
   fusion::schedule(program.entry);
   fusion::postpone_updates(program.entry, program.privates, target.multiprocessors());
   clock.finished("schedule");
-  const auto buffers = assign_buffers(program.entry, choices);
+  const Module& module = lowered.module;
+  // The runtime keeps the buffers of collectives in place, which for a result takes a copy.
+  const bool has_fresh_results =
+      lowered.options.is_for_jax && module.results_on_host.empty() && module.grid.ranks() == 1 &&
+      std::ranges::none_of(module.donations, &std::optional<int64_t>::has_value);
+  const auto buffers = assign_buffers(program.entry, choices, false, has_fresh_results);
   clock.finished("assign_buffers");
   std::optional<Plan> plan = emit_plan(buffers, program.privates, lowered.loop_kernels, choices,
                                        lowered.contractions, target, lowered.origins);
@@ -71,13 +76,13 @@ std::optional<Plan> plan_of(const Lowering& lowered, const LibraryChoices& choic
   if (!plan) return std::nullopt;
 
   // Legalizing may have changed the types, though not the bytes.
-  const Region& entry = lowered.module.entry().body;
+  const Region& entry = module.entry().body;
   plan->arguments = types_of(entry.argument_values());
   plan->results = types_of(entry.results);
   for (std::vector<TensorType>* types : {&plan->arguments, &plan->results}) {
-    if (lowered.options.packs_nibbles) std::ranges::transform(*types, types->begin(), packed_type);
+    if (lowered.options.is_for_jax) std::ranges::transform(*types, types->begin(), packed_type);
   }
-  plan->ranks = static_cast<int>(lowered.module.grid.ranks());
+  plan->ranks = static_cast<int>(module.grid.ranks());
   plan->remarks = remarks_on(program.entry, lowered.attention, lowered.origins);
   return plan;
 }

@@ -1,6 +1,7 @@
 #include "compiler/contraction_choices.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "passes/lower/generate_contractions.h"
 #include "stages/contract/tiles.h"
@@ -16,8 +17,6 @@ constexpr double kMostMicrosecondsOfBatches = 12;
 // With so short a sum, the time goes into writing the result. Many blocks fit a multiprocessor, and
 // reach the bandwidth that cuDNN's kernels with steps do not.
 constexpr int64_t kShortSumBytes = 2 * kernel::kSharedLineBytes;
-// One tile holds these, so each weight is read and converted once.
-constexpr int64_t kFewRows = 64;
 // With fewer, the smaller tiles of contractions fill the card better.
 constexpr int64_t kFlashRowsPerMultiprocessor = 32;
 
@@ -68,7 +67,12 @@ bool ContractionChoices::pays(const Contraction& c) const {
   // TF32 has half the rate, and no warp groups.
   const double products = static_cast<double>(c.batch * c.m * c.n) * static_cast<double>(c.k) *
                           (c.dtype == DType::kF32 ? 4 : 1);
-  const bool is_forced = mode_ == Contractions::kGenerated;
+  // A library reads rows that are no multiple of 16 bytes element by element. Where they are short
+  // too, memory bounds the product, and large tiles gain nothing.
+  const bool is_ragged = c.window.empty() && std::max(c.k, c.n) <= kFewRows &&
+                         std::gcd(c.k, c.n) * storage_bytes(c.dtype) % 16 != 0 &&
+                         c.n >= stages::kFragmentColumns;
+  const bool is_forced = mode_ == Contractions::kGenerated || is_ragged;
   if (!is_forced && products > kMostProductsPerMultiprocessor * target_.multiprocessors())
     return false;
   // Tensor cores would be mostly idle, and not worth the bits that TF32 drops.

@@ -114,14 +114,14 @@ constexpr std::array kPipeline{
     REPRISE_PASS(clean_up),  // Trip counts and invariant carries show only once constants fold.
     REPRISE_PASS(lower_control_flow),
     REPRISE_PASS(batch_feeds),
-    REPRISE_PASS(pack_nibbles, it.options.packs_nibbles),  // Once loops capture their weights.
+    REPRISE_PASS(pack_nibbles, it.options.is_for_jax),  // Once loops capture their weights.
     REPRISE_PASS(hoist_invariants),  // While dots and convolutions are still single ops.
     REPRISE_PASS(clean_up),
     REPRISE_PASS(check_scalar_regions, it.module),
 
     REPRISE_PASS(promote_accumulators),
     REPRISE_PASS(simplify),  // Folds the conversions of initial values, which the next two read.
-    REPRISE_PASS(lower_scans),
+    REPRISE_PASS(lower_scans, it.target.machine()),
     REPRISE_PASS(update_instead_of_scattering),
     REPRISE_PASS(defer_sums, it.target.costs()),
     REPRISE_PASS(eliminate_dead_code),
@@ -146,6 +146,7 @@ constexpr std::array kPipeline{
     REPRISE_PASS(bypass_updates, it.target.costs()),
     REPRISE_PASS(spread_row_updates, it.target.costs()),
     REPRISE_PASS(mask_by_rectified),
+    REPRISE_PASS(dilate_windows),
     REPRISE_PASS(lower_unit_reductions),
     REPRISE_PASS(eliminate_dead_code),
     Pass{"use_library_attention", call_library_for_attention},

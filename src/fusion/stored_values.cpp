@@ -62,6 +62,7 @@ double elements_read(const Op& op, const Value* operand) {
     case OpKind::kContraction:
     case OpKind::kRadixCount:
     case OpKind::kRadixMove:
+    case OpKind::kScanPieces:
     case OpKind::kShare:
     case OpKind::kFlashAttention:
       return count(operand);
@@ -315,6 +316,7 @@ class Chooser {
     };
     for_each_op(body, [&](const Op& op) {
       if (op.kind == OpKind::kFlashAttention) return mark_attention_terms(op.regions[0]);
+      if (op.attributes.has("coarse")) result_.privates.coarse.insert(op.result());
       const bool sums =
           op.kind == OpKind::kReduce && simple_combiner(op.regions[0]) == OpKind::kAdd;
       const bool adds = op.kind == OpKind::kAdd || op.kind == OpKind::kSubtract;

@@ -4,6 +4,9 @@
 
 namespace reprise::inline ir {
 
+// One tile of a generated product holds so many rows, and so reads each element of rhs once.
+inline constexpr int64_t kFewRows = 64;
+
 // What a `contraction` op computes: product[batch, m, n] = lhs[batch, m, k] x rhs[batch, k, n], of
 // bf16, f16 or TF32, summed in f32. A transposed operand has its last two axes exchanged.
 struct Contraction {

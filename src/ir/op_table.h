@@ -188,6 +188,7 @@ inline constexpr int kMathMap = kRealMathMap | kOnComplex;
   X(kRadixCount, "reprise.radix_count", kVariadic, kInternal) \
   X(kRadixMove, "reprise.radix_move", kVariadic, kInternal) \
   X(kRoutine, "reprise.routine", kVariadic, kInternal) \
+  X(kScanPieces, "reprise.scan_pieces", kVariadic, kInternal) \
   X(kShare, "reprise.share", 1, kInternal) \
   X(kSortSteps, "reprise.sort_steps", kVariadic, kInternal) \
   X(kFlashAttention, "reprise.flash_attention", kVariadic, kInternal) \

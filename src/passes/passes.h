@@ -92,6 +92,9 @@ void spread_row_updates(Region& body, const CostModel& costs);
 // In the gradient of relu(x + y), the mask is taken from the relu's result, which is kept anyway.
 void mask_by_rectified(Region& body);
 
+// A window over a tensor with gaps, as in the gradient of a pooling, reads the tensor without them.
+void dilate_windows(Region& body);
+
 // Marks the scatters whose result would depend on the order of atomics as `ordered`.
 void order_scatters(Region& body);
 

@@ -125,6 +125,19 @@ void check_factorize(const Checker& check) {
   check.expect_results(result_types(factorization_of(check.op()), check.operand(0)));
 }
 
+void check_scan_pieces(const Checker& check) {
+  Dims of_totals = check.operand(0).dims;
+  of_totals.at(1) = ceil_div(of_totals.at(1), check.integer("piece", 1, 64));
+  const TensorType element{check.operand(0).dtype, {}};
+  check.expect_operand(1, element);
+  check.expect_region(0, "the combiner", {element, element}, {element});
+  check.expect_equal("the result's shape", check.result().dims,
+                     check.op().attributes.has("totals") ? of_totals : check.operand(0).dims);
+  if (check.op().regions.size() == 1) return;
+  check.expect_region(1, "the joint", Types(4, element), {element});
+  for (const int64_t i : {2, 3}) check.expect_operand(i, {element.dtype, of_totals});
+}
+
 void check_flash_attention(const Checker& check) {
   const FlashAttention attention = flash_attention_of(check.op());
   const Region& terms = check.op().regions[0];
@@ -219,6 +232,7 @@ bool check_lowered(const Checker& check) {
     case OpKind::kMove: return checked(0, check_move);
     case OpKind::kRadixCount: case OpKind::kRadixMove: return checked(1, check_radix_pass);
     case OpKind::kRoutine: return checked(0, check_routine);
+    case OpKind::kScanPieces: return checked(check.operand_count() / 2, check_scan_pieces);
     case OpKind::kFlashAttention: return checked(1, check_flash_attention);
     case OpKind::kWindowScatter: return checked(1, check_window_scatter);
     case OpKind::kWindowSelect: return checked(1, check_window_select);

@@ -68,7 +68,7 @@ std::shared_ptr<LoadedProgram> LoadedProgram::load(
   Plan plan = twin != nullptr ? twin->plan_with_binaries()
               : program->is_saved() && !packs
                   ? program->plan_for(program->argument_types(), device, tuning, notify)
-                  : program->compile(module, tuner, {}, packs);
+                  : program->compile(module, tuner, {}, true);
   return std::make_shared<LoadedProgram>(place, program, module, std::move(plan), rank);
 }
 

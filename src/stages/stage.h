@@ -31,6 +31,7 @@ struct Stage {
     kRadixCount,
     kRadixMove,
     kFactorize,
+    kScan,
     // One contraction on tensor cores, and maps over its result.
     kContraction,
     // One op, which multiplies on tensor cores and sums over columns.
@@ -73,8 +74,8 @@ struct Stage {
 struct PrivateValues {
   // Products of f32 or f64 that may merge into their user's addition.
   ValueSet contractible;
-  // Quotients that are rounded to a narrow float at once, so need not be exact in f32; and the
-  // quotients and exponentials of flash attention.
+  // Quotients that are rounded to a narrow float at once, so need not be exact in f32; those
+  // that a pass has marked; and the quotients and exponentials of flash attention.
   ValueSet coarse;
 };
 

@@ -323,6 +323,90 @@ def test_dense_gradients_of_tables_take_turns_in_memory():
     assert temporaries(compiled) < 2.5 * 4 * table.size
 
 
+def test_the_gradient_of_a_table_is_made_in_the_new_table():
+    def step(table, squares, rows):
+        gradient = jax.grad(lambda t: (t[rows] ** 2).sum())(table)
+        return table - gradient, squares + gradient**2
+
+    arguments = whole(70_000, 64), whole(70_000, 64), RNG.integers(0, 70_000, 500)
+    found, compiled = run(step, *arguments)
+    assert compiled.memory_analysis().temp_size_in_bytes < arguments[0].nbytes / 8
+    for ours, expected in zip(found, on_cpu(step, *arguments), strict=True):
+        assert_array_equal(ours, expected)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize(
+    ("scan", "dtype", "shape", "axis"),
+    [
+        (lax.cumsum, np.float32, (700_001,), 0),
+        (lax.cumsum, BF16, (131, 1001, 5), 1),
+        (lax.cumsum, np.int64, (11_003, 63), 1),
+        (lax.cumsum, np.float64, (9, 2051, 37), 1),
+        (lax.cummax, np.float16, (600, 53, 21), 1),
+        (lax.cummin, np.int8, (45_000, 15), 0),
+    ],
+)
+def test_a_large_scan_makes_no_padded_copy(scan, dtype, shape, axis, reverse):
+    x = whole(*shape, dtype=dtype, below=100)
+    found, compiled = run(lambda x: scan(x, axis, reverse), x)
+    assert "scan_pieces" in compiled.as_text()
+    assert compiled.memory_analysis().temp_size_in_bytes < x.size
+    ufunc = {lax.cumsum: np.add, lax.cummax: np.maximum, lax.cummin: np.minimum}[scan]
+    turned = (lambda a: np.flip(a, axis)) if reverse else np.asarray
+    assert_array_equal(found, turned(ufunc.accumulate(turned(np.float64(x)), axis)).astype(dtype))
+
+
+def test_a_large_sum_is_flat_over_zeros_and_never_falls():
+    x = np.float32(RNG.exponential(size=700_001) * (RNG.random(700_001) < 0.3))
+    sums, compiled = run(jnp.cumsum, x)
+    assert "scan_pieces" in compiled.as_text()
+    assert (np.diff(sums) >= 0).all()
+    assert (np.diff(sums)[x[1:] == 0] == 0).all()
+    assert_allclose(sums, np.cumsum(np.float64(x)), rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8, np.uint16])
+@pytest.mark.parametrize("method", ["add", "max", "min", "multiply"])
+def test_a_scatter_of_narrow_integers_wraps_as_they_do(dtype, method):
+    def scatter(target, rows, updates):
+        return getattr(target.at[rows], method)(updates)
+
+    arguments = awkward((9, 15), dtype), RNG.integers(0, 9, 40), awkward((40, 15), dtype) | 1
+    assert_array_equal(run(scatter, *arguments)[0], on_cpu(scatter, *arguments))
+
+
+@pytest.mark.parametrize("window", [(2, 2), (3, 2), (3, 3), (5, 3)])
+def test_the_gradient_of_a_pooling_stores_no_gaps(window):
+    size, stride = ((1, n, n, 1) for n in window)
+    x = whole(2, 41, 38, 8)
+    pool = jax.linear_transpose(lambda x: lax.reduce_window(x, 0.0, lax.add, size, stride, "SAME"), x)
+    pooled = whole(2, -(-41 // window[1]), -(-38 // window[1]), 8)
+    (found,), compiled = run(pool, pooled)
+    assert compiled.memory_analysis().temp_size_in_bytes == 0
+    assert_array_equal(found, on_cpu(pool, pooled)[0])
+
+
+@pytest.mark.parametrize(
+    ("formula", "shapes", "dtype"),
+    [
+        ("mk,kn->mn", [(70_001, 9), (9, 31)], BF16),
+        ("mk,kn->mn", [(70_001, 33), (33, 10)], np.float32),
+        ("km,kn->mn", [(13, 70_001), (13, 2)], np.float32),
+        ("bmk,bnk->bmn", [(2, 3, 7), (2, 70_001, 7)], np.float16),
+        ("km,kn->nm", [(600, 70), (600, 65)], np.int32),
+        ("bmk,bnk->bmn", [(2, 70, 40), (2, 33, 40)], np.complex64),
+        ("kmj,jnk->mn", [(6, 70, 7), (7, 33, 6)], np.complex128),
+    ],
+)
+def test_products_of_awkward_shapes(formula, shapes, dtype):
+    factors = [whole(*shape, dtype=dtype, below=4) for shape in shapes]
+    if jnp.issubdtype(dtype, jnp.complexfloating):
+        factors = [x + 1j * whole(*x.shape, dtype=dtype) for x in factors]
+    expected = np.einsum(formula, *(x.astype(np.result_type(x, np.float32)) for x in factors))
+    assert_array_equal(run(lambda *x: jnp.einsum(formula, *x), *factors)[0], expected)
+
+
 def test_a_failed_factorization_spoils_only_its_own_matrix():
     a = np.stack([np.eye(20, dtype=np.float32)] * 3)
     a[0, 7, 7], a[1, 9, 3], a[1, 3, 9] = -1, np.nan, np.nan

@@ -1,6 +1,7 @@
 #include "device/cuda/capture.h"
 
 #include <cstring>
+#include <span>
 #include <unordered_set>
 
 #include "base/error.h"
@@ -113,13 +114,37 @@ std::vector<CUgraphNode> nodes_in_order(CUgraph graph) {
   return ordered;
 }
 
-CUgraphNodeParams memset_parameters(CUgraphNode node, CUcontext context) {
-  CUDA_MEMSET_NODE_PARAMS fill{};
-  REPRISE_CU(cuGraphMemsetNodeGetParams, node, &fill);
-  CUgraphNodeParams parameters = blank_parameters(CU_GRAPH_NODE_TYPE_MEMSET);
-  parameters.memset = {fill.dst,   fill.pitch,  fill.value, fill.elementSize,
-                       fill.width, fill.height, context};
+CUgraphNodeParams transfer_parameters(CUgraphNode node, CUcontext context) {
+  CUgraphNodeParams parameters = blank_parameters(node_type(node));
+  if (parameters.type == CU_GRAPH_NODE_TYPE_MEMSET) {
+    CUDA_MEMSET_NODE_PARAMS fill{};
+    REPRISE_CU(cuGraphMemsetNodeGetParams, node, &fill);
+    parameters.memset = {fill.dst,   fill.pitch,  fill.value, fill.elementSize,
+                         fill.width, fill.height, context};
+  } else if (parameters.type == CU_GRAPH_NODE_TYPE_MEMCPY) {
+    REPRISE_CU(cuGraphMemcpyNodeGetParams, node, &parameters.memcpy.copyParams);
+    parameters.memcpy.copyCtx = context;
+  } else {
+    throw RunError(
+        strf("a library's graph has a node of type {}", static_cast<int>(parameters.type)));
+  }
   return parameters;
+}
+
+std::optional<CUgraphNodeParams> as_fill(const CUgraphNodeParams& copy) {
+  const CUDA_MEMCPY3D& own = copy.memcpy.copyParams;
+  if (copy.type != CU_GRAPH_NODE_TYPE_MEMCPY || own.srcMemoryType != CU_MEMORYTYPE_HOST ||
+      own.dstMemoryType != CU_MEMORYTYPE_DEVICE || own.Height * own.Depth != 1 ||
+      own.srcXInBytes + own.dstXInBytes != 0 || own.WidthInBytes % sizeof(uint32_t) != 0) {
+    return std::nullopt;
+  }
+  const std::span words(static_cast<const uint32_t*>(own.srcHost),
+                        own.WidthInBytes / sizeof(uint32_t));
+  if (std::ranges::count(words, words[0]) != std::ssize(words)) return std::nullopt;
+  CUgraphNodeParams fill = blank_parameters(CU_GRAPH_NODE_TYPE_MEMSET);
+  fill.memset = {own.dstDevice, 0, words[0],           sizeof(uint32_t),
+                 words.size(),  1, copy.memcpy.copyCtx};
+  return fill;
 }
 
 Graph graph_of_one_kernel(const std::function<void(CUgraph)>& populate) {
@@ -153,12 +178,9 @@ void move_to_context(CUgraphNode node, CUcontext context) {
     REPRISE_CU(cuGraphKernelNodeGetParams, node, &kernel);
     kernel.ctx = context;
     REPRISE_CU(cuGraphKernelNodeSetParams, node, &kernel);
-  } else if (parameters.type == CU_GRAPH_NODE_TYPE_MEMSET) {
-    parameters = memset_parameters(node, context);
-    REPRISE_CU(cuGraphNodeSetParams, node, &parameters);
-  } else if (parameters.type == CU_GRAPH_NODE_TYPE_MEMCPY) {
-    REPRISE_CU(cuGraphMemcpyNodeGetParams, node, &parameters.memcpy.copyParams);
-    parameters.memcpy.copyCtx = context;
+  } else if (parameters.type == CU_GRAPH_NODE_TYPE_MEMSET ||
+             parameters.type == CU_GRAPH_NODE_TYPE_MEMCPY) {
+    parameters = transfer_parameters(node, context);
     REPRISE_CU(cuGraphNodeSetParams, node, &parameters);
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include "base/error.h"
@@ -40,8 +41,11 @@ void move_to_context(CUgraphNode node, CUcontext context);
 
 // The driver rejects stray bytes, even in the unused part of the union.
 CUgraphNodeParams blank_parameters(CUgraphNodeType type);
-// For a node like this one, in another context.
-CUgraphNodeParams memset_parameters(CUgraphNode node, CUcontext context);
+// For a fill or a copy like this one, in another context. Throws a RunError for any other node.
+CUgraphNodeParams transfer_parameters(CUgraphNode node, CUcontext context);
+// The body of a conditional node may not copy from the host's ordinary memory. Some versions of
+// cuDNN do so to repeat a sequence's length, which never changes. This gives the same as a fill.
+std::optional<CUgraphNodeParams> as_fill(const CUgraphNodeParams& copy);
 std::vector<CUgraphNode> nodes_of(CUgraph graph);
 // Each after those that it waits for.
 std::vector<CUgraphNode> nodes_in_order(CUgraph graph);

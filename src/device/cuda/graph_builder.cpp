@@ -195,12 +195,10 @@ class GraphBuilder {
       } else if (parameters.type == CU_GRAPH_NODE_TYPE_GRAPH) {
         REPRISE_CU(cuGraphChildGraphNodeGetGraph, node, &parameters.graph.graph);
         frontier = add_copies_of(graph, frontier, parameters.graph.graph);
-      } else if (parameters.type == CU_GRAPH_NODE_TYPE_MEMSET) {
-        parameters = memset_parameters(node, parts_.context.handle());
-        frontier = {add_node(graph, frontier, parameters, false)};
       } else if (parameters.type != CU_GRAPH_NODE_TYPE_EMPTY) {
-        throw RunError(
-            strf("a library's graph has a node of type {}", static_cast<int>(parameters.type)));
+        parameters = transfer_parameters(node, parts_.context.handle());
+        if (const auto fill = as_fill(parameters)) parameters = *fill;
+        frontier = {add_node(graph, frontier, parameters, false)};
       }
     }
     return frontier;

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "index/op_maps.h"
 #include "ir/builder.h"
 #include "ir/queries.h"
 #include "passes/cleanup/fold_constants.h"
@@ -81,11 +82,27 @@ Value* simplify_broadcast(Builder& builder, const Op& op) {
   return nullptr;
 }
 
+// What a transpose gives back, if it undoes another that a reshape has followed.
+Value* before_undone_transpose(const Op& op) {
+  const Op* reshape = defined_by(op.operands[0], OpKind::kReshape);
+  const Op* first =
+      reshape != nullptr ? defined_by(reshape->operands[0], OpKind::kTranspose) : nullptr;
+  if (first == nullptr) return nullptr;
+  IndexPool pool;
+  Indices at;
+  const Dims& dims = op.result()->type.dims;
+  for (const int64_t size : dims) at.push_back(pool.variable(std::to_string(at.size()), size));
+  const Index offset = linearize(at, dims);
+  return operand_offset(*first, 0, operand_offset(op, 0, offset)) == offset ? first->operands[0]
+                                                                            : nullptr;
+}
+
 Value* simplify_transpose(Builder& builder, const Op& op) {
   Value* operand = op.operands[0];
   const Dims& dims = op.result()->type.dims;
   const Dims& permutation = op.attributes.dims("permutation");
   if (keeps_order(permutation, dims)) return builder.reshape(operand, dims);
+  if (Value* original = before_undone_transpose(op)) return builder.reshape(original, dims);
   if (const Op* inner = defined_by(operand, OpKind::kTranspose)) {
     return builder.transpose(inner->operands[0],
                              pick(inner->attributes.dims("permutation"), permutation));

@@ -195,9 +195,33 @@ class Splitter {
     for (size_t i = 0; i < results.size(); ++i) unpack(op.result(i), results[i]);
   }
 
+  // One real product, of lhs as it lies, and of rhs with each element x + iy as [[x, y], [-y, x]].
+  void contract_pairs(const Op& op) {
+    const Exprs b = cursor_.wrap(parts_.at(op.operands[1]));
+    const auto pair = [](const Expr& first, const Expr& second) {
+      return expand::concatenate({first.insert_axis(-1), second.insert_axis(-1)}, -1);
+    };
+    const Expr blocks = pair(pair(b[0], -b[1]), pair(b[1], b[0]));
+    Attributes attributes = op.attributes;
+    for (const size_t operand : {0, 1}) {
+      const DotSide side = dot_side(op, operand);
+      set_dot_side(attributes, operand, side.batch,
+                   concat(side.contracted, {side.value->type.rank()}));
+    }
+    unpack(op.result(), builder().add_one(op.kind, {pack(op.operands[0]), blocks.value()},
+                                          op.result()->type.as_real(), attributes));
+  }
+
   // Four real products. A short dot sums only once they are combined, which makes it one pass: its
   // contracted axes lead the batch until then.
   void contract(const Op& op) {
+    // That stores rhs twice over, where four products would store lhs and the result again.
+    const auto size = [&](size_t i) { return op.operands[i]->type.elements(); };
+    if (op.kind == OpKind::kDotGeneral && dot_depth(op) > kLongestShortDot &&
+        is_complex_value(op.operands[0]) && is_complex_value(op.result()) &&
+        size(1) <= std::min(size(0), op.result()->type.elements())) {
+      return contract_pairs(op);
+    }
     TensorType type = part_type(op.result()->type);
     const Values& a = parts_.at(op.operands[0]);
     const Values& b = parts_.at(op.operands[1]);

@@ -39,6 +39,6 @@ void defer_sums(Region& body, const CostModel& costs);
 Values split_by_turns(Builder& builder, const Op& loop, int64_t most_turns);
 
 // Cumulative reductions, which arrive as windows of the whole length, take linear time.
-void lower_scans(Region& body);
+void lower_scans(Region& body, const Machine& machine);
 
 }  // namespace reprise::passes

@@ -55,13 +55,34 @@ void lay_out(Op& op, const Machine& machine) {
   if (adds && is_splat_of(op.operands[0], 0)) op.attributes.set("starts_at_zero", int64_t{1});
 }
 
+// Atomics take whole words, so narrower integers would have to compare and swap, and even
+// neighbours would collide. That is dearer than widening the target, unless updates are few.
+Value* in_words(Builder& builder, const Op& op) {
+  const TensorType& whole = op.result()->type;
+  const std::optional<OpKind> combiner = simple_combiner(op.regions[0]);
+  if (!is_integer(whole.dtype) || bit_width(whole.dtype) >= 32 || !combiner ||
+      op.attributes.integer("unique_indices") != 0 ||
+      op.operands[2]->type.elements() < whole.elements() / 2) {
+    return nullptr;
+  }
+  std::vector<Region> regions;
+  regions.push_back(combiner_region(*combiner, DType::kI32));
+  const Values operands{builder.convert(op.operands[0], DType::kI32), op.operands[1],
+                        builder.convert(op.operands[2], DType::kI32)};
+  return builder.convert(builder.add(op.kind, operands, {{DType::kI32, whole.dims}}, op.attributes,
+                                     std::move(regions))[0],
+                         whole.dtype);
+}
+
 }  // namespace
 
 void lay_out_scatters(Region& body, const Target& target) {
   const Machine machine = target.machine();
-  rewrite(body, [&](Builder& /*builder*/, Op& op) -> std::optional<Values> {
-    if (op.kind == OpKind::kScatter && op.results.size() == 1 && !op.attributes.has("ordered"))
-      lay_out(op, machine);
+  rewrite(body, [&](Builder& builder, Op& op) -> std::optional<Values> {
+    if (op.kind != OpKind::kScatter || op.results.size() > 1 || op.attributes.has("ordered"))
+      return std::nullopt;
+    if (Value* widened = in_words(builder, op)) return Values{widened};
+    lay_out(op, machine);
     return std::nullopt;
   });
 }

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "ir/builder.h"
+#include "ir/contraction.h"
 #include "ir/queries.h"
 #include "ir/views.h"
 #include "passes/lower/library_ops.h"
@@ -16,8 +17,6 @@ constexpr int64_t kMostFusedProducts = int64_t{1} << 12;
 // So does one for a small product with so thin a side that a library's tiles would be mostly empty.
 constexpr int64_t kThinSide = 16;
 constexpr int64_t kMostThinProducts = int64_t{1} << 20;
-// One tile of a generated product holds these.
-constexpr int64_t kFewRows = 64;
 
 struct Side : DotSide {
   bool is_stored_as(Dims axes) const {
@@ -57,6 +56,12 @@ bool stores_contracted_last(const Side& side) {
 bool is_thin(const Side& lhs, const Side& rhs) {
   const Dims sides = {lhs.size(lhs.free), rhs.size(rhs.free), lhs.size(lhs.contracted)};
   const int64_t thinnest = std::ranges::min(sides);
+  // At any size, so few products for each element that it moves leave it bound by memory.
+  const int64_t narrow = std::min(sides[0], sides[1]);
+  if (sides[2] <= kThinSide && narrow * sides[2] <= kMostFusedDepth * (narrow + sides[2]) &&
+      std::max(sides[0], sides[1]) > kMostThinProducts / kThinSide) {
+    return true;
+  }
   return thinnest > kMostFusedDepth && thinnest < kThinSide &&
          product(sides) > kMostFusedProducts &&
          product(sides) <= kMostThinProducts / std::max<int64_t>(lhs.size(lhs.batch), 1);

@@ -20,6 +20,9 @@ Value* half_integer_power(Builder& builder, Value* base, double exponent) {
                          {builder.compare("EQ", base, number(-kInfinity)), number(kInfinity),
                           builder.map(OpKind::kAdd, {base, number(0)})});
   Value* power = builder.map(exponent > 0 ? OpKind::kSqrt : OpKind::kRsqrt, {x});
+  // One quotient may be off by two units, and so needs no branch.
+  if (exponent == -1.5 && x->type.dtype == DType::kF32)
+    return builder.add_one(OpKind::kDivide, {power, x}, x->type, {{"coarse", int64_t{1}}});
   for (auto steps = static_cast<int>(std::abs(exponent)); steps > 0; --steps) {
     power = builder.map(exponent > 0 ? OpKind::kMultiply : OpKind::kDivide, {power, x});
   }

@@ -10,6 +10,10 @@ namespace {
 
 // One thread goes over this many elements, unrolled.
 constexpr int64_t kPiece = 16;
+// The same in a stage of scans, where a thread may also take a whole column of twice that.
+constexpr int64_t kLongPiece = 32;
+// Below two sectors, a warp's accesses to short rows would waste much of what they move.
+constexpr int64_t kLeastRowBytes = 64;
 
 // Scans each piece on its own, and combines that with the scan of the pieces' totals.
 class Scan {
@@ -56,7 +60,49 @@ class Scan {
     });
   }
 
+  // The same by a stage of its own, which needs no padded copy where pieces do not divide the
+  // length. The sums are rounded to `dtype`.
+  Value* scan_in_stages(Value* input, DType dtype, bool may_stage) {
+    const Dims dims = input->type.dims;
+    const int64_t length = dims[axis_];
+    const int64_t inner = row_major_strides(dims)[axis_];
+    const Dims flat{product(dims) / length / inner, length, inner};
+    const int64_t piece = length <= 2 * kLongPiece ? length : kLongPiece;
+    Attributes attributes{{"piece", piece}};
+    if (backwards_) attributes.set("backwards", int64_t{1});
+    if (may_stage && inner * std::max(storage_bytes(input->type.dtype), 4) < kLeastRowBytes)
+      attributes.set("staged", int64_t{1});
+    Values operands{builder_.reshape(input, flat), initial_[0]};
+    const auto add = [&](const TensorType& type, const Attributes& own) {
+      std::vector<Region> regions;
+      regions.push_back(reducer());
+      if (operands.size() > 2) regions.push_back(joint());
+      return builder_.add(OpKind::kScanPieces, operands, {type}, own, std::move(regions))[0];
+    };
+    if (piece < length) {
+      Attributes of_totals = attributes;
+      of_totals.set("totals", int64_t{1});
+      Value* totals =
+          add({input->type.dtype, {flat[0], ceil_div(length, piece), inner}}, of_totals);
+      operands.push_back(totals);
+      operands.push_back(Scan(builder_, op_, 1, backwards_).scan({totals})[0]);
+    }
+    return builder_.reshape(add({dtype, flat}, attributes), dims);
+  }
+
  private:
+  // (within, before, total, after) -> the sum from the start, on scalars.
+  Region joint() const {
+    Region region;
+    for (int i = 0; i < 4; ++i) region.add_argument(initial_[0]->type);
+    const Values x = region.argument_values();
+    Builder inside(region);
+    Scan scalars(inside, op_, axis_, backwards_);
+    Value* plain = scalars.combine({x[1]}, {x[0]})[0];
+    region.results = {rounds() ? scalars.join_pieces(plain, x[0], x[2], x[3]) : plain};
+    return region;
+  }
+
   template <typename Change>
   static Values each(Values values, const Change& change) {
     for (size_t i = 0; i < values.size(); ++i) values[i] = change(values[i], i);
@@ -140,7 +186,12 @@ bool counts_padding(const Op& op) {
          !is_splat_of(op.operands[1], -0.0);
 }
 
-std::optional<Values> lower_scan(Builder& builder, Op& op) {
+struct ScanAxis {
+  int64_t axis = 0;
+  bool backwards = false;
+};
+
+std::optional<ScanAxis> axis_of_long_scan(const Op& op) {
   if (op.kind != OpKind::kReduceWindow || counts_padding(op)) return {};
   const Attributes& attributes = op.attributes;
   const Dims& window = attributes.dims("window_dimensions");
@@ -157,8 +208,7 @@ std::optional<Values> lower_scan(Builder& builder, Op& op) {
     for (const bool backwards : {false, true}) {
       if (attributes.dims(backwards ? "padding_high" : "padding_low") == reach &&
           all_are(attributes.dims(backwards ? "padding_low" : "padding_high"), 0)) {
-        const Values inputs(op.operands.begin(), op.operands.begin() + std::ssize(op.results));
-        return Scan(builder, op, axis, backwards).scan(inputs);
+        return ScanAxis{axis, backwards};
       }
     }
   }
@@ -167,6 +217,38 @@ std::optional<Values> lower_scan(Builder& builder, Op& op) {
 
 }  // namespace
 
-void lower_scans(Region& body) { rewrite(body, lower_scan); }
+void lower_scans(Region& body, const Machine& machine) {
+  const UseCounts uses = count_uses(body);
+  std::unordered_map<const Value*, DType> rounded_to;
+  for (const auto& op : body.ops) {
+    const DType dtype = op->result()->type.dtype;
+    if (op->kind == OpKind::kConvert && is_narrow_float(dtype) &&
+        op->operands[0]->type.dtype == DType::kF32 && uses.at(op->operands[0]) == 1) {
+      rounded_to[op->operands[0]] = dtype;
+    }
+  }
+  // Maps fuse with their neighbours, and can be divided in a loop. So the stage is for large scans
+  // outside loops, of which maps would need copies or repeat loads.
+  const Rule in_stages = [&](Builder& builder, Op& op) -> std::optional<Values> {
+    const std::optional<ScanAxis> along = axis_of_long_scan(op);
+    if (!along || !simple_combiner(op.regions[0])) return std::nullopt;
+    const TensorType& type = op.result()->type;
+    const bool are_whole_rows = along->axis == type.rank() - 1 && type.dims.back() % kPiece == 0;
+    if (are_whole_rows || type.elements() <= CostModel(machine).elements_of_a_launch())
+      return std::nullopt;
+    const auto narrow = rounded_to.extract(op.result());
+    Value* sums = Scan(builder, op, along->axis, along->backwards)
+                      .scan_in_stages(op.operands[0], narrow ? narrow.mapped() : type.dtype,
+                                      machine.quick_barriers);
+    return Values{builder.convert(sums, type.dtype)};
+  };
+  rewrite(body, in_stages, Reach::kThisRegion);
+  rewrite(body, [](Builder& builder, Op& op) -> std::optional<Values> {
+    const std::optional<ScanAxis> along = axis_of_long_scan(op);
+    if (!along) return std::nullopt;
+    return Scan(builder, op, along->axis, along->backwards)
+        .scan({op.operands.begin(), op.operands.begin() + std::ssize(op.results)});
+  });
+}
 
 }  // namespace reprise::passes

@@ -148,8 +148,10 @@ std::optional<Values> in_one_thread(Builder& builder, const Op& op, UseCounts& u
       length <= kLongestUntransposed ? op.operands[0] : formula.restated(builder, [&](Value* leaf) {
         return with_axis_innermost(builder, leaf, fastest);
       });
-  return builder.reduce({terms, op.operands[1]}, reduced, clone_region(op.regions[0]),
-                        {{"serial", int64_t{1}}});
+  Attributes attributes{{"serial", int64_t{1}}};
+  // A stage that only reads the results, such as a transpose, may have far fewer threads.
+  if (length > kMostSerialFloats) attributes.set("held", int64_t{1});
+  return builder.reduce({terms, op.operands[1]}, reduced, clone_region(op.regions[0]), attributes);
 }
 
 // (a0, a1 ... b0, b1 ...) -> (a0 + b0, a1 + b1 ...)
