@@ -133,6 +133,8 @@ class Device : public Target {
   virtual void upload(std::byte* to, const std::byte* from, int64_t bytes) = 0;
   virtual void download(std::byte* to, const std::byte* from, int64_t bytes) = 0;
 
+  // Does ahead what the first load() would do for any plan. It may run beside other calls.
+  virtual void warm_up() {}
   virtual std::unique_ptr<LoadedPlan> load(std::shared_ptr<const Plan> plan) = 0;
   // Waits for queued work, and throws a RunError if it failed.
   virtual void synchronize() = 0;

@@ -89,7 +89,8 @@ void use_flash_attention(Region& body, int64_t least_rows);
 // becomes a comparison with an iota, which fuses.
 void spread_row_updates(Region& body, const CostModel& costs);
 
-// In the gradient of relu(x + y), the mask is taken from the relu's result, which is kept anyway.
+// In the gradient of a relu behind a product or a residual, the mask is taken from the relu's
+// result, which is kept anyway.
 void mask_by_rectified(Region& body);
 
 // A window over a tensor with gaps, as in the gradient of a pooling, reads the tensor without them.

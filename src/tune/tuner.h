@@ -1,5 +1,6 @@
 #pragma once
 
+#include <future>
 #include <map>
 #include <memory>
 #include <optional>
@@ -60,6 +61,8 @@ class Tuner final : public Target {
   std::map<std::string, size_t> solved_;
   std::map<LibraryProblem, bool> accepted_;
   double seconds_left_;
+  // Starts the device's compiler while the passes run. A failure shows again when a plan is loaded.
+  std::future<void> warming_up_ = std::async(std::launch::async, &Device::warm_up, &device_);
 };
 
 }  // namespace reprise::tune

@@ -394,6 +394,8 @@ def test_the_gradient_of_a_pooling_stores_no_gaps(window):
         ("mk,kn->mn", [(70_001, 33), (33, 10)], np.float32),
         ("km,kn->mn", [(13, 70_001), (13, 2)], np.float32),
         ("bmk,bnk->bmn", [(2, 3, 7), (2, 70_001, 7)], np.float16),
+        ("mk,kn->mn", [(70_001, 96), (96, 3)], np.float32),
+        ("bkm,bkn->bmn", [(2, 35_001, 4), (2, 35_001, 48)], np.float64),
         ("km,kn->nm", [(600, 70), (600, 65)], np.int32),
         ("bmk,bnk->bmn", [(2, 70, 40), (2, 33, 40)], np.complex64),
         ("kmj,jnk->mn", [(6, 70, 7), (7, 33, 6)], np.complex128),

@@ -150,16 +150,17 @@ class CudaDevice final : public Device {
     synchronize();
   }
 
+  void warm_up() override {
+    if (const std::scoped_lock lock(loading_services_); state_.services) return;
+    context().enter();
+    const std::shared_ptr<void> loading = context().start_loading();
+    load_services({});
+  }
+
   std::unique_ptr<LoadedPlan> load(std::shared_ptr<const Plan> plan) override {
     context().enter();
     const std::shared_ptr<void> loading = context().start_loading();
-    {
-      const std::scoped_lock lock(loading_services_);
-      if (!state_.services) {
-        state_.services =
-            std::make_unique<ServiceKernels>(context().card().compute_capability, plan->binaries);
-      }
-    }
+    load_services(plan->binaries);
     prepare_library_calls(*plan, state_.libraries);
     // A plan that was made for another GPU has not asked yet, and no capture may make a cuFFT plan.
     for_each_routine_thunk(
@@ -177,6 +178,12 @@ class CudaDevice final : public Device {
   }
 
  private:
+  void load_services(const std::vector<Binary>& ready) {
+    const std::scoped_lock lock(loading_services_);
+    if (state_.services) return;
+    state_.services = std::make_unique<ServiceKernels>(context().card().compute_capability, ready);
+  }
+
   const Context& context() const { return state_.context; }
 
   DeviceState state_;

@@ -218,6 +218,31 @@ Value* as_reduction(Builder& builder, const Op& dot, const Side& lhs, const Side
   return builder.transpose(builder.convert(sums, result), order);
 }
 
+// A large matrix of f32 or f64 times a few vectors is bound by memory, which a library's tiles do
+// not reach. As products with one vector each, it becomes reductions that share their loads.
+Value* vector_by_vector(Builder& builder, const Op& dot, const MatmulProblem& problem,
+                        const CostModel& costs) {
+  const size_t few = problem.m < problem.n ? 0 : 1;
+  const DotSide side = dot_side(dot, few);
+  if (problem.input < DType::kF32 || side.free.size() != 1 ||
+      side.size(side.free) > kMostFusedDepth || problem.k <= kThinSide ||
+      dot.operands[1 - few]->type.bytes() <= costs.cached_bytes()) {
+    return nullptr;
+  }
+  Dims starts(side.value->type.dims.size());
+  Dims sizes = side.value->type.dims;
+  sizes[side.free[0]] = 1;
+  Values products;
+  for (int64_t& i = starts[side.free[0]]; i < side.size(side.free); ++i) {
+    Values operands = dot.operands;
+    operands[few] = builder.held(builder.slice(side.value, starts, sizes));
+    products.push_back(
+        builder.dot(operands[0], operands[1], dot.result()->type.dtype, dot.attributes));
+  }
+  return builder.concatenate(products,
+                             few == 0 ? std::ssize(side.batch) : dot.result()->type.rank() - 1);
+}
+
 // The axes of dot(a, b), in the order that dot(b, a) has them.
 Dims order_when_swapped(const Op& dot) {
   const DotSide lhs = dot_side(dot, 0);
@@ -275,6 +300,8 @@ void lower_dots(Region& body, Target& target) {
       return Values{builder.convert(sums, op.result()->type.dtype)};
     const std::optional<MatmulProblem> problem = find_matmul(op, lhs, rhs, target);
     if (Value* same = problem ? with_few_rows_first(builder, op, lhs, rhs) : nullptr)
+      return Values{same};
+    if (Value* same = problem ? vector_by_vector(builder, op, *problem, target.costs()) : nullptr)
       return Values{same};
     const bool thin = problem && is_thin(lhs, rhs);
     Value* result = problem && !thin ? as_matmul(builder, op, lhs, rhs, *problem)

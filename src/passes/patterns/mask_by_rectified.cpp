@@ -16,13 +16,23 @@ bool joins_two_tensors(const Value* value) {
          });
 }
 
+// With no other use of such a value, the relu can be the product's epilogue.
+bool is_of_a_dense_layer(const Value* value) {
+  const auto is_product = [](const Value* one) {
+    return defined_by(one, OpKind::kDotGeneral) != nullptr;
+  };
+  return is_product(value) || (defined_by(value, OpKind::kAdd) != nullptr &&
+                               std::ranges::any_of(value->op->operands, is_product));
+}
+
 void mask_in(Region& region) {
   ValueMap rectified;
   for (const auto& op : region.ops) {
     for (Region& nested : op->regions) mask_in(nested);
     if (op->operands.size() != 2 || !is_splat_of(op->operands[1], 0)) continue;
     Value*& sum = op->operands[0];
-    if (op->kind == OpKind::kMaximum && joins_two_tensors(sum)) rectified[sum] = op->result();
+    if (op->kind == OpKind::kMaximum && (joins_two_tensors(sum) || is_of_a_dense_layer(sum)))
+      rectified[sum] = op->result();
     if (op->kind == OpKind::kCompare && rectified.contains(sum) &&
         op->attributes.text("comparison_direction") == "GT" &&
         op->attributes.integer("total_order") == 0) {
