@@ -28,7 +28,7 @@ REPRISE_MEMBERS(HeadsView, offset, strides)
 REPRISE_MEMBERS(AttentionCall, heads, key_heads, features, value_features, scale, most_behind,
                 most_ahead, views, heads_first)
 REPRISE_MEMBERS(Routine, kind, dtype, batch, lengths, rows, columns, reflectors, lower,
-                unit_diagonal, full_matrices, attention)
+                unit_diagonal, full_matrices, has_vectors, attention)
 REPRISE_MEMBERS(CallThunk, callee, operands, results, scratch, algorithm)
 REPRISE_MEMBERS(WhileThunk, body, state, trip_count)
 REPRISE_MEMBERS(CaseThunk, branches, index)

@@ -47,6 +47,8 @@ struct Routine {
   bool unit_diagonal = false;
   // Whether `u` is square.
   bool full_matrices = false;
+  // If not, the results `u` and `v^H` hold anything.
+  bool has_vectors = true;
   AttentionCall attention;
 
   bool is_fft() const { return kind <= RoutineKind::kInverseRealFft; }

@@ -207,7 +207,8 @@ class Assigner {
       add_action({.reads = {sources[i]}, .writes = {add_destination(i)}});
   }
 
-  // As for the gradient of a table, which an update then turns into the new table.
+  // First to temporaries of their own size, such as the gradient of a table, which an update then
+  // turns into the new table in place.
   void lend_destinations() {
     const auto count = static_cast<int>(out_.buffers.size());
     // By size, each with the first value that it holds.
@@ -217,21 +218,27 @@ class Assigner {
       if (buffer.home == Buffer::Home::kDestination && buffer.bytes > kLooseBytes)
         lenders.emplace(buffer.bytes, i);
     }
-    for (int i = count; i-- > 0;) {
-      Buffer& guest = out_.buffers[i];
-      if (!guest.is_in_arena() || out_.actions[guest.first].scratch == i) continue;
-      const auto [first, end] = lenders.equal_range(guest.bytes);
-      // The one that is needed soonest, so that the others stay free for longer.
-      const auto needed_at = [&](const auto& lender) {
-        const int start = out_.buffers[lender.second].first;
-        const bool is_free =
-            guest.last < start || (guest.last == start && may_write_over(lender.second, i));
-        return is_free ? start : kForever;
-      };
-      const auto best = std::ranges::min_element(first, end, {}, needed_at);
-      if (best == end || needed_at(*best) == kForever) continue;
-      guest.home = Buffer::Home::kDestination;
-      guest.place = out_.buffers[std::exchange(best->second, i)].place;
+    for (const bool of_equal_size : {true, false}) {
+      for (int i = count; i-- > 0;) {
+        Buffer& guest = out_.buffers[i];
+        if (!guest.is_in_arena() || guest.bytes <= kLooseBytes / 2 ||
+            out_.actions[guest.first].scratch == i)
+          continue;
+        // The one that is needed soonest, so that the others stay free for longer.
+        const auto needed_at = [&](const auto& lender) {
+          const Buffer& next = out_.buffers[lender.second];
+          const bool is_free =
+              guest.last < next.first || (guest.last == next.first && guest.bytes == next.bytes &&
+                                          may_write_over(lender.second, i));
+          return is_free ? next.first : kForever;
+        };
+        const auto end = of_equal_size ? lenders.upper_bound(guest.bytes) : lenders.end();
+        const auto best =
+            std::ranges::min_element(lenders.lower_bound(guest.bytes), end, {}, needed_at);
+        if (best == end || needed_at(*best) == kForever) continue;
+        guest.home = Buffer::Home::kDestination;
+        guest.place = out_.buffers[std::exchange(best->second, i)].place;
+      }
     }
   }
 

@@ -146,6 +146,8 @@ class PlanEmitter {
       } else {
         slices.push_back(buffer.home == Buffer::Home::kOutside ? slice_of(buffer.outside)
                                                                : destinations[buffer.place]);
+        // A destination may be lent to a smaller value.
+        slices.back().bytes = buffer.bytes;
       }
     }
     // A branch may find a value from outside in its destination, where it is a copy.

@@ -16,6 +16,7 @@ void for_each_number(AnyRoutine& routine, const Visit& visit) {
   visit("lower", routine.lower);
   visit("unit_diagonal", routine.unit_diagonal);
   visit("full_matrices", routine.full_matrices);
+  visit("has_vectors", routine.has_vectors);
   if (!routine.is_attention()) return;
   auto& attention = routine.attention;
   visit("heads", attention.heads);

@@ -51,7 +51,8 @@ class Target {
   virtual std::vector<std::optional<LibraryChoice>> choose_algorithms(
       const std::vector<LibraryProblem>& problems) = 0;
 
-  // For a RoutineOffer. It makes the routine ready for plans, and asking again is cheap.
+  // For a RoutineOffer. It makes the routine ready for plans, and asking again is cheap. Any thread
+  // may call.
   virtual std::optional<int64_t> scratch_for(const Routine& /*routine*/) { return std::nullopt; }
 
   // Whether choose_variants() may pick anything but the first.

@@ -45,6 +45,10 @@ class Inspector {
 
   // Memory that serves one problem after another. Null if the device has not that much.
   std::byte* workspace(int64_t bytes);
+  void free_workspace() {
+    workspace_.reset();
+    workspace_bytes_ = 0;
+  }
 
  private:
   Device& device_;

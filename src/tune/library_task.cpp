@@ -49,6 +49,7 @@ Tolerance tolerance_of(DType input, DType output, bool tf32, int64_t terms) {
   // Tensor cores truncate as they add, so their error grows with every term.
   if (uses_tf32 || input < DType::kF32) share += std::min(0x1p-26 * count, 0x1p-6);
   // Those for FP8 keep only 14 bits of a partial sum.
+  if (is_tiny_float(input)) share += std::min(0x1p-18 * count, 0x1p-4);
   if (uses_tf32 || output == DType::kF16 || is_tiny_float(input)) share += 0x1p-7;
   if (output == DType::kBF16) share += 0x1p-5;
   return {share * typical_sum(terms), share / 2};

@@ -59,13 +59,14 @@ void prepare_candidate(const Task& task, int64_t scratch_limit, CandidateResult&
   }
 }
 
-Search::Search(Device& device, const TuneOptions& options, const Records& records, bool may_run,
+Search::Search(const std::shared_future<std::shared_ptr<Inspector>>& inspector,
+               const TuneOptions& options, const Records& records, bool may_run,
                double seconds_left)
-    : device_(device),
-      options_(options),
+    : options_(options),
       records_(records),
       may_run_(may_run),
-      seconds_left_(seconds_left) {}
+      seconds_left_(seconds_left),
+      inspector_(inspector) {}
 
 void Search::decide(const std::vector<Entry*>& entries) {
   if (!may_run_) {
@@ -76,11 +77,8 @@ void Search::decide(const std::vector<Entry*>& entries) {
   int64_t decided = 0;
   for (std::vector<Entry*> open = entries; !open.empty();) {
     // All of it before any timing, which compilers at work on every core would disturb.
-    auto inspector = std::async(inspector_ ? std::launch::deferred : std::launch::async, [&] {
-      if (!inspector_) inspector_ = std::make_unique<Inspector>(device_);
-    });
     prepare_leaders(open);
-    inspector.get();
+    inspector_.wait();
     std::vector<Entry*> undecided;
     for (Entry* entry : open) {
       if (options_.progress) {
@@ -132,8 +130,8 @@ void Search::run_prepared(Entry& entry) {
   for (const CandidateResult& one : candidates) {
     if (is_ready(one)) most_scratch = std::max(most_scratch, one.scratch_bytes.value_or(0));
   }
-  auto buffers =
-      GuardedBuffers::build(*inspector_, entry.task->fixture(), most_scratch, options_.redzones);
+  auto buffers = GuardedBuffers::build(*inspector_.get(), entry.task->fixture(), most_scratch,
+                                       options_.redzones);
   if (!buffers) {
     // The choice would depend on what else is using the device.
     if (options_.deterministic) throw OutOfMemory("out of memory for tuning " + entry.result.name);

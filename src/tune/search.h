@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <future>
 #include <memory>
 #include <vector>
 
@@ -22,12 +23,13 @@ struct Entry {
   bool cut_short = false;
 };
 
-// Decides problems that have no stored result. Its device memory lasts as long as it does.
+// Decides problems that have no stored result.
 class Search {
  public:
-  // Without `may_run`, the choice is the first candidate that can be prepared.
-  Search(Device& device, const TuneOptions& options, const Records& records, bool may_run,
-         double seconds_left);
+  // Without `may_run`, the choice is the first candidate that can be prepared. With it,
+  // the inspector must be on its way.
+  Search(const std::shared_future<std::shared_ptr<Inspector>>& inspector,
+         const TuneOptions& options, const Records& records, bool may_run, double seconds_left);
 
   // Takes entries whose candidates are listed, with those that are denied marked so.
   void decide(const std::vector<Entry*>& entries);
@@ -41,13 +43,12 @@ class Search {
   void run_one(Entry& entry, GuardedBuffers& buffers, Checker& checker, int index);
   void keep(const Entry& entry) const;
 
-  Device& device_;
   const TuneOptions& options_;
   const Records& records_;
   bool may_run_;
   double seconds_left_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
-  std::unique_ptr<Inspector> inspector_;
+  const std::shared_future<std::shared_ptr<Inspector>>& inspector_;
 };
 
 // Fills in the scratch, or a failure if the candidate is unusable or needs too much.

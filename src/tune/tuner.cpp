@@ -68,6 +68,7 @@ bool Tuner::accepts(const LibraryProblem& problem) {
   // Untuned, a relu is cheaper to leave out than to check. A grouped convolution is not.
   if (!options_.enabled && epilogue_of(problem).relu && device_.needs_trial(problem)) return false;
   const bool stored = options_.enabled && records_.find(library_task(device_, problem)->identity());
+  if (options_.enabled && !stored) start_inspector();
   return accepted_[problem] = stored || !device_.algorithms(problem).empty();
 }
 
@@ -162,6 +163,7 @@ void Tuner::build_together(const Plan& program, const std::vector<KernelProblem>
     plan.kernels.push_back(problems[i].plain);
   }
   if (plan.kernels.empty()) return;
+  start_inspector();
   // The program's other kernels build meanwhile.
   plan.kernels.insert(plan.kernels.end(), program.kernels.begin(), program.kernels.end());
   if (options_.progress)
@@ -196,7 +198,9 @@ std::vector<const ProblemResult*> Tuner::solve(const Tasks& tasks, bool may_run)
     open.push_back(&entry);
   }
   const Expense expense(seconds_left_);
-  Search(device_, options_, records_, may_run, seconds_left_).decide(open);
+  if (may_run && !open.empty()) start_inspector();
+  Search(inspector_, options_, records_, may_run, seconds_left_).decide(open);
+  if (may_run && !open.empty()) inspector_.get()->free_workspace();
   if (options_.progress) options_.progress("");
 
   for (Entry& entry : entries) {
@@ -209,6 +213,12 @@ std::vector<const ProblemResult*> Tuner::solve(const Tasks& tasks, bool may_run)
   results.reserve(keys.size());
   for (const std::string& key : keys) results.push_back(&report_.problems[solved_.at(key)]);
   return results;
+}
+
+void Tuner::start_inspector() {
+  if (inspector_.valid()) return;
+  inspector_ =
+      std::async(std::launch::async, [this] { return std::make_shared<Inspector>(device_); });
 }
 
 // A file may have been edited, so its choice must be allowed and usable now.

@@ -13,6 +13,8 @@
 #include "tune/results.h"
 
 namespace reprise::tune {
+
+class Inspector;
 class Task;
 struct Entry;
 
@@ -44,6 +46,7 @@ class Tuner final : public Target {
   std::vector<const ProblemResult*> solve(const Tasks& tasks, bool may_run);
   void consult_rivals(const std::vector<KernelProblem>& problems, const std::vector<double>& times,
                       std::vector<int>& choices);
+  void start_inspector();
   void recall(std::vector<Entry>& entries) const;
   void take_agreed(Entry& entry) const;
   void list_candidates(Entry& entry) const;
@@ -61,6 +64,8 @@ class Tuner final : public Target {
   std::map<std::string, size_t> solved_;
   std::map<LibraryProblem, bool> accepted_;
   double seconds_left_;
+  // It is built beside whatever comes before the first trial.
+  std::shared_future<std::shared_ptr<Inspector>> inspector_;
   // Starts the device's compiler while the passes run. A failure shows again when a plan is loaded.
   std::future<void> warming_up_ = std::async(std::launch::async, &Device::warm_up, &device_);
 };

@@ -140,7 +140,9 @@ def test_anything_else_does_not(name):
     assert calls_in(DECLINED[name], [normal(i, *s) for i, s in enumerate(shapes())]) == [0, 0]
 
 
-def test_f16_in_a_scan():
+def test_f16_in_a_scan(monkeypatch):
+    monkeypatch.setenv("REPRISE_DEBUG", "contractions=library,loop_rung=graph")
+
     def layers(x):
         turn = jax.checkpoint(lambda x, _: (x + by_hand(like_flax)(x / 2, x / 2, x), None))
         return jax.lax.scan(turn, x, length=3)[0]

@@ -335,6 +335,26 @@ def test_the_gradient_of_a_table_is_made_in_the_new_table():
         assert_array_equal(ours, expected)
 
 
+def test_a_result_holds_smaller_temporaries_until_it_is_written():
+    def function(x):
+        small = jnp.fft.fft(x).real
+        return jnp.tile(jnp.sort(lax.fori_loop(0, 2, lambda _, a: a[::-1] + 1, small)[:, :9]), (1, 999))
+
+    x = whole(600, 2048, dtype=np.complex64)
+    found, compiled = run(function, x)
+    assert f"result0[0:{x.nbytes}]" in compiled.as_text()
+    assert_allclose(found, on_cpu(function, x), atol=1e-2)
+
+
+@pytest.mark.parametrize("length", [2, 3, 5, 8, 9, 33, 129, 300, 1025, 2048])
+@pytest.mark.parametrize("rows", [1, 70])
+def test_a_network_sorts_rows_of_any_length(rows, length, scale):
+    x = awkward((rows * scale, length), np.float32)
+    found, compiled = run(jnp.argsort, x)
+    assert "sort_steps" in compiled.as_text()
+    assert_array_equal(found, np.argsort(x, kind="stable"))
+
+
 @pytest.mark.parametrize("reverse", [False, True])
 @pytest.mark.parametrize(
     ("scan", "dtype", "shape", "axis"),
@@ -396,6 +416,7 @@ def test_the_gradient_of_a_pooling_stores_no_gaps(window):
         ("bmk,bnk->bmn", [(2, 3, 7), (2, 70_001, 7)], np.float16),
         ("mk,kn->mn", [(70_001, 96), (96, 3)], np.float32),
         ("bkm,bkn->bmn", [(2, 35_001, 4), (2, 35_001, 48)], np.float64),
+        ("mk,kn->mn", [(70, 333), (333, 65)], np.uint8),
         ("km,kn->nm", [(600, 70), (600, 65)], np.int32),
         ("bmk,bnk->bmn", [(2, 70, 40), (2, 33, 40)], np.complex64),
         ("kmj,jnk->mn", [(6, 70, 7), (7, 33, 6)], np.complex128),
@@ -405,7 +426,8 @@ def test_products_of_awkward_shapes(formula, shapes, dtype):
     factors = [whole(*shape, dtype=dtype, below=4) for shape in shapes]
     if jnp.issubdtype(dtype, jnp.complexfloating):
         factors = [x + 1j * whole(*x.shape, dtype=dtype) for x in factors]
-    expected = np.einsum(formula, *(x.astype(np.result_type(x, np.float32)) for x in factors))
+    wide = np.int64 if np.issubdtype(dtype, np.integer) else np.result_type(factors[0], np.float32)
+    expected = np.einsum(formula, *(x.astype(wide) for x in factors)).astype(dtype)
     assert_array_equal(run(lambda *x: jnp.einsum(formula, *x), *factors)[0], expected)
 
 

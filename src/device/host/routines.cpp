@@ -121,7 +121,8 @@ class Lapack {
     std::vector<Real> real_work(kComplex ? k * std::max(5 * k + 7, 2 * (rows_ + k) + 1) : 0);
     with_workspace([&](T* work, int* size) {
       const auto gesdd = [&](auto... more_work) {
-        call("gesdd", routine_.full_matrices ? "A" : "S", &rows_, &columns_, a(), &rows_,
+        const char* some = routine_.has_vectors ? "S" : "N";
+        call("gesdd", routine_.full_matrices ? "A" : some, &rows_, &columns_, a(), &rows_,
              result<Real>(1), result<T>(2), &rows_, result<T>(3), &columns_, work, size,
              more_work..., integer_work.data(), info(), kLetter);
       };

@@ -94,12 +94,17 @@ Lu lu(const Expr& a) {
   return {done[0], done[1]};
 }
 
+// Each row follows the exchanges backwards to where it came from, and so needs no other row.
 Expr pivots_to_permutation(const Expr& pivots, int64_t rows) {
-  const auto turn = [&](const Expr& j, const Exprs& state) {
-    return Exprs{exchange(state[0], 2, j, pivots.at(2, j))};
+  const int64_t steps = std::min(pivots.dim(2), rows);
+  const auto turn = [&](const Expr& i, const Exprs& state) {
+    const Expr j = static_cast<double>(steps - 1) - i;
+    const Expr pivot = pivots.at(2, j);
+    const Expr other = where((pivot >= 0) & (pivot < static_cast<double>(rows)), pivot, j);
+    return Exprs{where(state[0] == j, other, where(state[0] == other, j, state[0]))};
   };
   const Expr in_order = pivots.cursor().iota({DType::kI32, {pivots.dim(0), 1, rows}}, 2);
-  return for_loop(std::min(pivots.dim(2), rows), {in_order}, turn, kLargestUnrolled)[0];
+  return for_loop(steps, {in_order}, turn, kLargestUnrolled)[0];
 }
 
 Qr qr(const Expr& a) {

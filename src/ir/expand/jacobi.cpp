@@ -154,16 +154,16 @@ Eigh eigh(const Expr& a) {
   return {take(done[1].slice(1, 0, n), 2, order[1]), order[0] * scale};
 }
 
-Svd svd(const Expr& a, bool full_matrices) {
+Svd svd(const Expr& a, bool full_matrices, bool has_vectors) {
   const int64_t m = a.dim(1);
   const int64_t n = a.dim(2);
   if (m < n) {
-    const Svd turned = svd(adjoint(a), full_matrices);
+    const Svd turned = svd(adjoint(a), full_matrices, has_vectors);
     return {turned.v, turned.values, turned.u};
   }
   constexpr auto kKind = Factorization::kOneSidedJacobi;
   if (!suits_a_block(kKind, a.pad_to(2, round_up(n, 2)))) {
-    if (const auto done = by_library::svd(a, full_matrices)) return *done;
+    if (const auto done = by_library::svd(a, full_matrices, has_vectors)) return *done;
   }
   const int64_t columns = full_matrices ? m : n;
   if (a.type().elements() == 0) {

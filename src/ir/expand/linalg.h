@@ -53,7 +53,8 @@ struct Svd {
   Expr values;
   Expr v;
 };
-Svd svd(const Expr& a, bool full_matrices);
+// Without `has_vectors`, only the values are of use.
+Svd svd(const Expr& a, bool full_matrices, bool has_vectors);
 
 // matrices.cpp
 

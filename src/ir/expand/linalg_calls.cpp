@@ -164,7 +164,7 @@ Exprs gesvd(const Op& op, const Exprs& x) {
       lapack ? config_integer(op, "mode") != 'N' : config_integer(op, "compute_uv") != 0;
   const bool full =
       lapack ? config_integer(op, "mode") == 'A' : config_integer(op, "full_matrices") != 0;
-  const auto [u, values, v] = svd(stacks.in(x[0]), full && wants_vectors);
+  const auto [u, values, v] = svd(stacks.in(x[0]), full && wants_vectors, wants_vectors);
   Exprs results = {x[0], stacks.vector(values), stacks.matrix(u),
                    stacks.matrix(kGivesAdjoint ? adjoint(v) : v), stacks.info(is_nan(values))};
   if (has_config(op, "transposed") && config_integer(op, "transposed") != 0) {

@@ -138,8 +138,9 @@ std::optional<Eigh> eigh(const Expr& a) {
   return Eigh{turned(done[0]), where(finite & (done[2] == 0), done[1] * scale, kNan)};
 }
 
-std::optional<Svd> svd(const Expr& a, bool full_matrices) {
-  const Call call = on_matrices(a, {.kind = RoutineKind::kSvd, .full_matrices = full_matrices});
+std::optional<Svd> svd(const Expr& a, bool full_matrices, bool has_vectors) {
+  const Call call = on_matrices(
+      a, {.kind = RoutineKind::kSvd, .full_matrices = full_matrices, .has_vectors = has_vectors});
   if (!call.is_offered()) return std::nullopt;
   const Expr finite = all_finite(a);
   // cuSOLVER loses digits on matrices that are very small or very large.

@@ -18,6 +18,6 @@ std::optional<Qr> qr(const Expr& a);
 std::optional<Expr> householder_product(const Qr& qr, int64_t columns);
 std::optional<Eigh> eigh(const Expr& a);
 // For at least as many rows as columns.
-std::optional<Svd> svd(const Expr& a, bool full_matrices);
+std::optional<Svd> svd(const Expr& a, bool full_matrices, bool has_vectors);
 
 }  // namespace reprise::expand::by_library

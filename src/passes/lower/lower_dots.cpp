@@ -131,6 +131,11 @@ Value* bytes_behind(const Op& dot, Value* operand) {
 
 // Null if the library should not, or cannot, multiply the operands as bytes.
 Value* as_byte_matmul(Builder& builder, const Op& dot, Side lhs, Side rhs, Target& target) {
+  // The low byte of a sum is the same for either reading of the operands.
+  for (Value** operand : {&lhs.value, &rhs.value}) {
+    if ((*operand)->type.dtype == DType::kU8 && dot.result()->type.dtype == DType::kU8)
+      *operand = builder.bitcast(*operand, DType::kI8);
+  }
   lhs.value = bytes_behind(dot, lhs.value);
   rhs.value = bytes_behind(dot, rhs.value);
   if (lhs.value == nullptr || rhs.value == nullptr ||

@@ -13,7 +13,11 @@
 namespace reprise::passes {
 namespace {
 
-constexpr double kInstructionsOfAnExchange = 40;
+// A thread of a network compares and swaps in registers, and moves each element there and back.
+constexpr double kInstructionsOfAnExchange = 16;
+constexpr double kInstructionsOfAMove = 12;
+// Of registers.
+constexpr int64_t kMostGroupBytes = 128;
 constexpr int64_t kMergeThreads = 256;
 // Two warps search for a tile's two ends.
 constexpr int64_t kFewestMergeThreads = 64;
@@ -58,10 +62,37 @@ bool fits_a_block(int64_t length, int64_t element_bytes) {
   return padded <= kLongestNetwork && padded * element_bytes <= kTileBytes;
 }
 
+struct Network {
+  // How many elements a thread takes at a time.
+  int64_t group = 0;
+  double microseconds = INFINITY;
+};
+
+// Larger groups take fewer instructions in all, but more in each thread.
+Network quickest_network(const Dims& matrix, int64_t element_bytes, const CostModel& costs) {
+  const int64_t padded = next_power_of_two(matrix[1]);
+  const double sizes = std::log2(padded);
+  const auto elements = static_cast<double>(ceil_div(matrix[0], costs.multiprocessors()) * padded);
+  Network best;
+  for (int64_t group = 2; group <= 8 && (group == 2 || group * element_bytes <= kMostGroupBytes);
+       group *= 2) {
+    const auto count = static_cast<double>(group);
+    const double steps = std::log2(count);
+    const double own = count * (steps / 2 * kInstructionsOfAnExchange + kInstructionsOfAMove);
+    const double one = std::max(costs.issue_alone(own) + 2 * costs.prices().block_barrier,
+                                costs.issue(elements / count * own));
+    const double all = costs.kernel_boundary() + sizes * (sizes / steps + 1) / 2 * one;
+    if (all < best.microseconds) best = {group, all};
+  }
+  return best;
+}
+
 // A bitonic network in which every exchange sorts upward, so that rows need no padding. It is not
 // stable.
-Values sort_short_rows(Builder& builder, const Values& rows, const Region& comparator) {
-  return with_comparator(builder, OpKind::kSortSteps, rows, comparator);
+Values sort_short_rows(Builder& builder, const Values& rows, const Region& comparator,
+                       const CostModel& costs) {
+  const Network network = quickest_network(rows[0]->type.dims, element_bytes(rows), costs);
+  return with_comparator(builder, OpKind::kSortSteps, rows, comparator, {{"group", network.group}});
 }
 
 // A stable merge sort. The first pass sorts tiles, and each later one merges pairs of sorted runs.
@@ -141,10 +172,10 @@ Values lower_sort(Builder& builder, const Op& op, const Target& target) {
   if ((element_bytes(rows) + storage_bytes(DType::kI32)) * kFewestMergeThreads > kTileBytes) {
     rows = sort_positions(builder, rows, op.regions[0]);
   } else if (op.attributes.has("has_no_ties") && fits_a_block(length, element_bytes(rows))) {
-    rows = sort_short_rows(builder, rows, op.regions[0]);
+    rows = sort_short_rows(builder, rows, op.regions[0], target.costs());
   } else if (fits_a_block(length, element_bytes(rows) + storage_bytes(DType::kI32))) {
     rows.push_back(builder.iota({DType::kI32, matrix}, 1));
-    rows = sort_short_rows(builder, rows, stable_comparator(op.regions[0]));
+    rows = sort_short_rows(builder, rows, stable_comparator(op.regions[0]), target.costs());
     rows.pop_back();
   } else if (auto sorted = sort_by_radix(builder, rows, op.regions[0], target)) {
     rows = std::move(*sorted);
@@ -164,22 +195,17 @@ Values lower_sort(Builder& builder, const Op& op, const Target& target) {
 double sort_microseconds(const Dims& matrix, int64_t element_bytes, const CostModel& costs) {
   const int64_t padded = next_power_of_two(matrix[1]);
   if (padded > kLongestNetwork) {
-    // Sorting the tiles takes about half as long as networks would.
+    // Sorting the tiles takes about two thirds as long as networks would.
     const int64_t tiles = ceil_div(matrix[1], kLongestNetwork);
     const auto bytes = static_cast<double>(product(matrix) * element_bytes);
     const double one_tile = sort_microseconds({1, kLongestNetwork}, element_bytes, costs);
     const double first =
         sort_microseconds({matrix[0] * tiles, kLongestNetwork}, element_bytes, costs);
-    return std::max(one_tile, first / 2) +
+    return std::max(one_tile, first * 2 / 3) +
            std::ceil(std::log2(tiles)) *
                (3 * costs.kernel_boundary() + 2.5 * costs.through_memory(2 * bytes));
   }
-  const double sizes = std::log2(padded);
-  const auto pairs = static_cast<double>(ceil_div(matrix[0], costs.multiprocessors()) * padded) / 2;
-  const double step =
-      std::max(costs.issue_alone(kInstructionsOfAnExchange) + 2 * costs.prices().block_barrier,
-               costs.issue(pairs * kInstructionsOfAnExchange));
-  return costs.kernel_boundary() + sizes * (sizes + 1) / 2 * step;
+  return quickest_network(matrix, element_bytes, costs).microseconds;
 }
 
 void lower_sorts(Region& body, const Target& target) {

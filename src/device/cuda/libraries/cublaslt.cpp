@@ -153,6 +153,8 @@ Operation make_operation(const MatmulProblem& matmul, uint64_t bias_address) {
   set(CUBLASLT_MATMUL_DESC_TRANSA, matmul.rhs_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
   set(CUBLASLT_MATMUL_DESC_TRANSB, matmul.lhs_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
   set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_code(matmul.epilogue));
+  // As under XLA. Only a product at the default precision keeps its FP8 operands.
+  if (is_tiny_float(matmul.input)) set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{1});
   if (matmul.epilogue.bias) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias_address);
   return owner;
 }

@@ -123,10 +123,16 @@ class AttentionGraph : public fe::graph::Graph {
   Routine routine_;
 };
 
-RoutineCall prepare(const Context& context, const std::shared_ptr<cudnnContext>& handle,
-                    const Routine& routine) {
-  const auto graph = std::make_shared<AttentionGraph>(routine);
-  graph->compile_or_recall(handle.get(), context.card());
+}  // namespace
+
+RoutineCall prepare_cudnn_attention(const Context& context, const Routine& routine) {
+  const std::shared_ptr<cudnnContext> handle =
+      create_cudnn_handle(context.primary_capture_stream());
+  const auto graph = attempt("prepare attention", [&] {
+    auto described = std::make_shared<AttentionGraph>(routine);
+    described->compile_or_recall(handle.get(), context.card());
+    return described;
+  });
   RoutineCall call{graph->get_workspace_size()};
   call.issue = [graph, handle](const RoutineOperands& operands, CUstream stream) {
     attempt("run attention", [&] {
@@ -144,18 +150,6 @@ RoutineCall prepare(const Context& context, const std::shared_ptr<cudnnContext>&
     });
   };
   return call;
-}
-
-}  // namespace
-
-RoutineMaker open_cudnn_attention(const Context& context) {
-  const std::shared_ptr<cudnnContext> handle =
-      create_cudnn_handle(context.primary_capture_stream());
-  return [&context, handle](const Routine& routine) {
-    check_cudnn(fe::detail::set_stream(handle.get(), context.primary_capture_stream()),
-                "cudnnSetStream");
-    return attempt("prepare attention", [&] { return prepare(context, handle, routine); });
-  };
 }
 
 }  // namespace reprise::cuda

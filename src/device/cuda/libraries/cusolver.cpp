@@ -89,7 +89,7 @@ class Solver {
     const int64_t m = routine_.rows;
     const int64_t n = routine_.columns;
     const signed char all = 'A';
-    const signed char some = 'S';
+    const signed char some = routine_.has_vectors ? 'S' : 'N';
     switch (routine_.kind) {
       case RoutineKind::kCholesky:
         return generic(dn.cusolverDnXpotrf_bufferSize, dn.cusolverDnXpotrf, CUBLAS_FILL_MODE_LOWER,

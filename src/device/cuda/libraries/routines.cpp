@@ -13,7 +13,7 @@ RoutineCall Routines::prepare(const Routine& routine) {
     return maker(routine);
   };
   if (routine.is_fft()) return prepare_cufft(routine);
-  if (routine.is_attention()) return by(cudnn_, [&] { return open_cudnn_attention(context_); });
+  if (routine.is_attention()) return prepare_cudnn_attention(context_, routine);
   if (routine.kind == RoutineKind::kTriangularSolve) return by(cublas_, open_cublas);
   return by(cusolver_, open_cusolver);
 }
@@ -32,8 +32,16 @@ const RoutineCall& Routines::prepared(const CallThunk& thunk) {
 
 std::optional<int64_t> Routines::scratch_for(const Routine& routine) {
   if (!is_worth_a_gpu_call(routine)) return std::nullopt;
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   try {
+    // It takes about a second, for which no other call need wait.
+    if (routine.is_attention() && !calls_.contains(routine)) {
+      lock.unlock();
+      context_.enter();
+      RoutineCall call = prepare(routine);
+      lock.lock();
+      calls_.emplace(routine, std::move(call));
+    }
     return prepared(routine).scratch_bytes;
   } catch (const RunError& error) {
     context_.throw_if_lost();

@@ -25,7 +25,8 @@ using RoutineMaker = std::function<RoutineCall(const Routine&)>;
 RoutineCall prepare_cufft(const Routine& routine);
 RoutineMaker open_cublas();
 RoutineMaker open_cusolver();
-RoutineMaker open_cudnn_attention(const Context& context);
+// Several threads may call this one at once.
+RoutineCall prepare_cudnn_attention(const Context& context, const Routine& routine);
 
 // The routines that have been prepared on one GPU. Any thread may call.
 class Routines {
@@ -49,7 +50,6 @@ class Routines {
   std::mutex mutex_;
   RoutineMaker cublas_;
   RoutineMaker cusolver_;
-  RoutineMaker cudnn_;
   std::map<Routine, RoutineCall> calls_;
 };
 

@@ -11,6 +11,8 @@ namespace {
 
 std::unique_ptr<Library> open_cudnn(const Context& /*context*/) { refuse(); }
 
-RoutineMaker open_cudnn_attention(const Context& /*context*/) { refuse(); }
+RoutineCall prepare_cudnn_attention(const Context& /*context*/, const Routine& /*routine*/) {
+  refuse();
+}
 
 }  // namespace reprise::cuda

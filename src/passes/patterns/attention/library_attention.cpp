@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <future>
 
 #include "base/text.h"
 #include "index/op_maps.h"
@@ -201,8 +202,11 @@ class CallWriter {
     const bool has_gradient = attention_.gradient_factors != nullptr;
     const Routine forward = routine(RoutineKind::kAttention);
     const Routine backward = routine(RoutineKind::kAttentionGradient);
+    // A library compiles each for about a second.
+    auto asking = std::async(has_gradient ? std::launch::async : std::launch::deferred,
+                             [&] { return target.scratch_for(has_gradient ? backward : forward); });
     const std::optional<int64_t> scratch = target.scratch_for(forward);
-    const auto more_scratch = scratch && has_gradient ? target.scratch_for(backward) : scratch;
+    const std::optional<int64_t> more_scratch = asking.get();
     if (!scratch || !more_scratch) return false;
 
     Values operands;
