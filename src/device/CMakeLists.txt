@@ -19,6 +19,8 @@ if(REPRISE_WITH_CUDNN)
   # cudnn-frontend is slow to optimise, and runs only while a graph is built.
   file(GLOB cudnn_sources cuda/libraries/cudnn*.cpp)
   set_source_files_properties(${cudnn_sources} PROPERTIES COMPILE_OPTIONS "-O0;-g0")
+  # Unoptimised, its graph interface would add another megabyte to each binary.
+  set_source_files_properties(cuda/libraries/cudnn_attention.cpp PROPERTIES COMPILE_OPTIONS "-Os;-g0")
 else()
   list(FILTER sources EXCLUDE REGEX "/cudnn[a-z_]*\\.cpp$")
 endif()
