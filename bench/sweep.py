@@ -16,7 +16,7 @@ Row = dict[str, Any]
 
 COLUMNS = ["seed", "program", "Reprise µs", "best XLA µs", "vs best", "floor µs", "temporaries MiB"]
 WORST = 25
-# The programs that a bench holds, on average, before they are timed. Their arguments stay in memory.
+# The programs that a bench holds, on average, with their arguments, until they are timed.
 PROGRAMS_A_ROUND = 25
 
 
@@ -58,7 +58,9 @@ class Bench:
         for server, figures in self.contenders(row):
             try:
                 if "fault" not in figures:
-                    figures["pipelined_us"] = server.ask("time", {"seed": row["seed"], "small": small})
+                    figures["pipelined_us"] = server.ask(
+                        "time", {"seed": row["seed"], "small": small}
+                    )
             except StepError as error:
                 figures["fault"] = str(error)
 

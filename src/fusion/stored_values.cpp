@@ -59,12 +59,6 @@ double elements_read(const Op& op, const Value* operand) {
   const auto count = [](const Value* value) { return static_cast<double>(value->type.elements()); };
   switch (op.kind) {
     case OpKind::kConcatenate:
-    case OpKind::kContraction:
-    case OpKind::kRadixCount:
-    case OpKind::kRadixMove:
-    case OpKind::kScanPieces:
-    case OpKind::kShare:
-    case OpKind::kFlashAttention:
       return count(operand);
     case OpKind::kPad:
       return operand == op.operands[0] ? std::min(count(operand), count(op.result()))
@@ -74,6 +68,7 @@ double elements_read(const Op& op, const Value* operand) {
     case OpKind::kScatter:
       return count(op.operands.back());
     default:
+      if (stages::own_stage_of(op.kind)) return count(operand);
       return count(op.result()) * static_cast<double>(stages::window_size(op));
   }
 }

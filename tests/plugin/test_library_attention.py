@@ -73,7 +73,11 @@ def by_reciprocal(x):
 
 
 def shapes(batch=2, queries=200, keys=200, heads=4, groups=4, depth=32, width=32):
-    return (batch, queries, heads, depth), (batch, keys, groups, depth), (batch, keys, groups, width)
+    return (
+        (batch, queries, heads, depth),
+        (batch, keys, groups, depth),
+        (batch, keys, groups, width),
+    )
 
 
 TAKEN = {
@@ -113,7 +117,9 @@ DECLINED = {
     "a constant with a hole": masked(lambda i, j: np.tri(200, dtype=bool) & (np.arange(200) != 9)),
     "a bias": by_hand(lambda s: s.astype("f") / 6 - np.tri(200, dtype="f")),
     "a cap": by_hand(lambda s: jnp.tanh(s.astype("f") / 6)),
-    "weights that are scaled": by_hand(lambda s: s.astype("f") / 6, lambda x: 2 * jax.nn.softmax(x)),
+    "weights that are scaled": by_hand(
+        lambda s: s.astype("f") / 6, lambda x: 2 * jax.nn.softmax(x)
+    ),
 }
 
 

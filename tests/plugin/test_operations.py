@@ -338,7 +338,9 @@ def test_the_gradient_of_a_table_is_made_in_the_new_table():
 def test_a_result_holds_smaller_temporaries_until_it_is_written():
     def function(x):
         small = jnp.fft.fft(x).real
-        return jnp.tile(jnp.sort(lax.fori_loop(0, 2, lambda _, a: a[::-1] + 1, small)[:, :9]), (1, 999))
+        return jnp.tile(
+            jnp.sort(lax.fori_loop(0, 2, lambda _, a: a[::-1] + 1, small)[:, :9]), (1, 999)
+        )
 
     x = whole(600, 2048, dtype=np.complex64)
     found, compiled = run(function, x)
@@ -400,7 +402,9 @@ def test_a_scatter_of_narrow_integers_wraps_as_they_do(dtype, method):
 def test_the_gradient_of_a_pooling_stores_no_gaps(window):
     size, stride = ((1, n, n, 1) for n in window)
     x = whole(2, 41, 38, 8)
-    pool = jax.linear_transpose(lambda x: lax.reduce_window(x, 0.0, lax.add, size, stride, "SAME"), x)
+    pool = jax.linear_transpose(
+        lambda x: lax.reduce_window(x, 0.0, lax.add, size, stride, "SAME"), x
+    )
     pooled = whole(2, -(-41 // window[1]), -(-38 // window[1]), 8)
     (found,), compiled = run(pool, pooled)
     assert compiled.memory_analysis().temp_size_in_bytes == 0

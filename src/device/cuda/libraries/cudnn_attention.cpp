@@ -61,7 +61,12 @@ class AttentionGraph : public fe::graph::Graph {
 
  private:
   void lay_out(const Tensor& tensor, AttentionCall::Tensor which, const HeadsView& view) const {
-    tensor->set_dim(routine_.heads_dims(which)).set_stride(concat(view.strides, {1}));
+    const Dims dims = routine_.heads_dims(which);
+    for (size_t axis = 0; axis < view.strides.size(); ++axis) {
+      if (dims[axis] * view.strides[axis] > INT32_MAX)
+        throw RunError("an operand spans 2^31 elements or more");
+    }
+    tensor->set_dim(dims).set_stride(concat(view.strides, {1}));
   }
 
   void lay_out_statistics(const Tensor& tensor) const {
