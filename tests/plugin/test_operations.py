@@ -1,5 +1,7 @@
 """Everyday operations that a GPU runs by kernels of their own, against NumPy."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -355,6 +357,23 @@ def test_a_network_sorts_rows_of_any_length(rows, length, scale):
     found, compiled = run(jnp.argsort, x)
     assert "sort_steps" in compiled.as_text()
     assert_array_equal(found, np.argsort(x, kind="stable"))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, BF16, np.int32, np.uint8, np.float64])
+@pytest.mark.parametrize(("shape", "axis"), [((4100, 129), 1), ((33, 80, 200), 0)])
+def test_many_short_rows_are_sorted_by_packed_keys(dtype, shape, axis):
+    def sorts(x):
+        last = jnp.moveaxis(x, axis, -1)
+        return jnp.sort(x, axis), jnp.argsort(x, axis, descending=True), lax.top_k(last, 20)
+
+    x = awkward(shape, dtype)
+    found, compiled = run(sorts, x)
+    assert bool(re.search(r"sort_steps tensor<\w+xui(32|64)>", compiled.as_text())) == (
+        x.itemsize <= 4
+    )
+    for ours, expected in zip(*map(jax.tree.leaves, (found, on_cpu(sorts, x))), strict=True):
+        assert_array_equal(np.float64(ours), np.float64(expected))
+        assert_array_equal(np.signbit(np.float64(ours)), np.signbit(np.float64(expected)))
 
 
 @pytest.mark.parametrize("reverse", [False, True])

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "ir/builder.h"
+#include "ir/queries.h"
 #include "passes/lower/comparators.h"
 #include "passes/lower/radix_sort.h"
 #include "passes/passes.h"
@@ -95,6 +96,65 @@ Values sort_short_rows(Builder& builder, const Values& rows, const Region& compa
   return with_comparator(builder, OpKind::kSortSteps, rows, comparator, {{"group", network.group}});
 }
 
+// A function of scalars, for each element of the rows. Null unless it only maps and has constants.
+Value* for_each_element(Builder& builder, const Region& function, const Values& rows) {
+  const Dims& dims = rows[0]->type.dims;
+  ValueMap made;
+  for (const auto& argument : function.arguments) made[argument.get()] = rows[argument->index];
+  for (const auto& op : function.ops) {
+    Values operands;
+    for (const Value* operand : op->operands) {
+      // It may be captured.
+      const Array* splat = known_splat(operand);
+      operands.push_back(splat != nullptr ? builder.splat(*splat, dims) : made[operand]);
+    }
+    if (has_trait(op->kind, kElementwise) && std::ranges::count(operands, nullptr) == 0) {
+      made[op->result()] =
+          builder.add_one(op->kind, operands, {op->result()->type.dtype, dims}, op->attributes);
+    }
+  }
+  return made[function.results[0]];
+}
+
+// A network calls its comparator for each element dozens of times. So each key is worked out once,
+// and joins its position in one integer, which also makes the sort stable. The elements follow.
+std::optional<Values> sort_packed_keys(Builder& builder, const Values& rows,
+                                       const Region& comparator, const CostModel& costs) {
+  const Dims& matrix = rows[0]->type.dims;
+  if (matrix[1] > kLongestNetwork || !gains_from_packed_keys(matrix, costs)) return std::nullopt;
+  const std::optional<Region> key = radix_key(comparator);
+  Value* keys = key ? for_each_element(builder, *key, rows) : nullptr;
+  if (keys == nullptr || bit_width(keys->type.dtype) > 32) return std::nullopt;
+  const TensorType words{bit_width(keys->type.dtype) > 16 ? DType::kU64 : DType::kU32, matrix};
+  const int place_bits = bit_width(words.dtype) / 2;
+  Value* packed =
+      builder.map(OpKind::kOr, {builder.map(OpKind::kShiftLeft, {builder.convert(keys, words.dtype),
+                                                                 builder.splat(words, place_bits)}),
+                                builder.iota(words, 1)});
+  Region less;
+  const Values pair{less.add_argument({words.dtype, {}}), less.add_argument({words.dtype, {}})};
+  less.results = {Builder(less).compare("LT", pair[0], pair[1])};
+  packed = sort_short_rows(builder, {packed}, less, costs)[0];
+
+  const TensorType places{DType::kI32, matrix};
+  Value* within = builder.map(OpKind::kAnd, {builder.convert(packed, places.dtype),
+                                             builder.splat(places, kLongestNetwork - 1)});
+  Value* starts =
+      builder.map(OpKind::kMultiply,
+                  {builder.iota(places, 0), builder.splat(places, static_cast<double>(matrix[1]))});
+  Value* order = builder.map(OpKind::kAdd, {starts, within});
+  Values sorted;
+  for (Value* row : rows) {
+    // As for argsort.
+    const Op* iota = defined_by(row, OpKind::kIota);
+    const bool is_position = iota != nullptr && iota->attributes.integer("iota_dimension") == 1 &&
+                             is_integer(row->type.dtype);
+    sorted.push_back(is_position ? builder.convert(within, row->type.dtype)
+                                 : builder.take(builder.reshape(row, {product(matrix)}), order));
+  }
+  return sorted;
+}
+
 // A stable merge sort. The first pass sorts tiles, and each later one merges pairs of sorted runs.
 Values sort_long_rows(Builder& builder, const Values& unsorted, const Region& comparator) {
   Values rows = unsorted;
@@ -171,6 +231,8 @@ Values lower_sort(Builder& builder, const Op& op, const Target& target) {
   }
   if ((element_bytes(rows) + storage_bytes(DType::kI32)) * kFewestMergeThreads > kTileBytes) {
     rows = sort_positions(builder, rows, op.regions[0]);
+  } else if (auto by_keys = sort_packed_keys(builder, rows, op.regions[0], target.costs())) {
+    rows = std::move(*by_keys);
   } else if (op.attributes.has("has_no_ties") && fits_a_block(length, element_bytes(rows))) {
     rows = sort_short_rows(builder, rows, op.regions[0], target.costs());
   } else if (fits_a_block(length, element_bytes(rows) + storage_bytes(DType::kI32))) {
@@ -190,6 +252,11 @@ Values lower_sort(Builder& builder, const Op& op, const Target& target) {
 }
 
 }  // namespace
+
+bool gains_from_packed_keys(const Dims& matrix, const CostModel& costs) {
+  // Packing and gathering are two more kernels, and positions have 32 bits.
+  return product(matrix) > costs.elements_of_a_launch() && product(matrix) <= INT32_MAX;
+}
 
 // The factors over the time of one copy are those seen on an H200.
 double sort_microseconds(const Dims& matrix, int64_t element_bytes, const CostModel& costs) {

@@ -115,10 +115,12 @@ class TopK {
     const int64_t length = all.keys->type.dims[1];
     // A block of a loop kernel has no idle multiprocessors to spread the pairs over.
     const bool ranks = costs_.multiprocessors() > 1 && ranking_us(length) < sorting_us(length);
-    return ranks ? by_ranking(all) : by_sorting(all, are_in_place && length > kLongestNetwork);
+    const bool prefers_keys =
+        length > kLongestNetwork || gains_from_packed_keys({rows_, length}, costs_);
+    return ranks ? by_ranking(all) : by_sorting(all, are_in_place && prefers_keys);
   }
 
-  // A sort's ties stay in order, so a long one may compare the keys alone, and go by radix.
+  // A sort's ties stay in order, so a large one may compare the keys alone, which is quicker.
   Candidates by_sorting(const Candidates& all, bool by_keys_alone) {
     std::vector<Region> regions(1);
     Region& order = regions[0];

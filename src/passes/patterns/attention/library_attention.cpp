@@ -71,21 +71,22 @@ class HeadLayout {
   // The earliest value in which a library can read the matrix.
   std::optional<std::pair<Value*, HeadsView>> find_view(const Matrix& matrix, size_t side) {
     const Indices at = coordinates(matrix, side);
-    const std::vector<Located> steps = trace(matrix, side);
-    for (auto step = steps.rbegin(); step != steps.rend(); ++step) {
+    std::vector<Located> steps = trace(matrix, side);
+    std::ranges::reverse(steps);
+    for (const Located& step : steps) {
       HeadsView view = dense_view(matrix, side);
-      view.offset = step->offset.constant();
+      view.offset = step.offset.constant();
       Index strided = at[3] + view.offset;
       for (size_t i = 0; i < view.strides.size(); ++i) {
-        for (const auto& [atom, coefficient] : step->offset.terms()) {
+        for (const auto& [atom, coefficient] : step.offset.terms()) {
           if (Index(atom) == at[i]) view.strides[i] = coefficient;
         }
         strided = strided + at[i] * view.strides[i];
       }
       const auto fits = [](int64_t stride) { return stride > 0 && stride % kRowAlignment == 0; };
-      if (strided == step->offset && view.offset % kRowAlignment == 0 &&
+      if (strided == step.offset && view.offset % kRowAlignment == 0 &&
           std::ranges::all_of(view.strides, fits)) {
-        return std::pair(step->value, view);
+        return std::pair(step.value, view);
       }
     }
     return std::nullopt;
