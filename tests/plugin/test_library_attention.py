@@ -45,7 +45,7 @@ def like_flax(scores):
 
 
 def additive(scores):
-    return scores.astype("f") * 0.2 + np.triu(np.full(scores.shape[-2:], -np.inf, "f"), 1)
+    return scores.astype("f") * 0.2 + jnp.triu(jnp.full(scores.shape[-2:], -np.inf), 1)
 
 
 def heads_first(q, k, v):
