@@ -85,14 +85,14 @@ def test_explain_names_what_keeps_a_loop_from_being_one_kernel():
         x = lax.fori_loop(0, 1000, lambda _, y: jnp.sin(y), x)
 
         def turn(_, y):
-            return jnp.convolve(jnp.cos(y), y[:3], "same")
+            return jnp.fft.fft(jnp.cos(y)).real
 
         return lax.fori_loop(0, 999, turn, x)
 
     missed, reason, culprit, fused = jax_reprise.explain(two_loops, X[0]).splitlines()
     assert missed.startswith(f"The loop at {line_of(two_loops, '999')} ")
-    assert reason == "  it holds a convolution, which a library does."
-    assert culprit.startswith(f"  See {line_of(two_loops, 'convolve')} ")
+    assert reason.endswith("or an FFT, which a library does.")
+    assert culprit.startswith(f"  See {line_of(two_loops, 'fft')} ")
     assert re.fullmatch(f"The loop at {line_of(two_loops, '1000')} .* is fused.", fused)
     assert "no loop and no attention" in jax_reprise.explain(layer, X, W)
 
