@@ -91,7 +91,9 @@ def test_explain_names_what_keeps_a_loop_from_being_one_kernel():
 
     missed, reason, culprit, fused = jax_reprise.explain(two_loops, X[0]).splitlines()
     assert missed.startswith(f"The loop at {line_of(two_loops, '999')} ")
-    assert reason.endswith("or an FFT, which a library does.")
+    assert reason == (
+        "  it holds a factorisation, a triangular solve or an FFT, which a library does."
+    )
     assert culprit.startswith(f"  See {line_of(two_loops, 'fft')} ")
     assert re.fullmatch(f"The loop at {line_of(two_loops, '1000')} .* is fused.", fused)
     assert "no loop and no attention" in jax_reprise.explain(layer, X, W)
