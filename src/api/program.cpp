@@ -353,7 +353,8 @@ Plan Program::compile(const Module& module, Target& target,
   return compiler::compile(module, target,
                            {.fold_constants = file_.recipe.fold_constants,
                             .deterministic = file_.recipe.deterministic,
-                            .is_for_jax = is_for_jax,
+                            .packs_signature = is_for_jax,
+                            .has_fresh_results = is_for_jax,
                             .after_pass = after_pass});
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <compare>
 #include <cstdint>
 #include <vector>
@@ -29,7 +30,7 @@ struct AttentionCall {
   int64_t features = 0;
   int64_t value_features = 0;
   // The bits of an f32.
-  int64_t scale = 0;
+  int64_t scale_bits = 0;
   // Query i sees the keys from i - most_behind to i + most_ahead, of which there is at least one.
   int64_t most_behind = 0;
   int64_t most_ahead = 0;
@@ -37,6 +38,8 @@ struct AttentionCall {
   std::vector<HeadsView> views;
   // Whether the output and the gradients have their heads before their positions.
   bool heads_first = false;
+
+  float scale() const { return std::bit_cast<float>(static_cast<uint32_t>(scale_bits)); }
 
   auto operator<=>(const AttentionCall&) const = default;  // NOLINT(modernize-use-nullptr)
 };

@@ -74,8 +74,7 @@ std::string Routine::str() const {
         "attention{} of {}[{}] over [{}], scale {}, from {} keys behind to {} ahead, strides {}{}",
         kind == RoutineKind::kAttention ? "" : " gradient", dtype_name(dtype),
         join(heads_dims(AttentionCall::kQueries), ", "),
-        join(heads_dims(AttentionCall::kValues), ", "),
-        std::bit_cast<float>(static_cast<uint32_t>(attention.scale)), attention.most_behind,
+        join(heads_dims(AttentionCall::kValues), ", "), attention.scale(), attention.most_behind,
         attention.most_ahead, join(strides, " "), attention.heads_first ? ", heads first" : "");
   }
   constexpr std::array kNames{"fft",   "ifft",     "rfft",

@@ -66,7 +66,8 @@ std::optional<Plan> plan_of(const Lowering& lowered, const LibraryChoices& choic
   const Module& module = lowered.module;
   // The runtime keeps the buffers of collectives in place, which for a result takes a copy.
   const bool has_fresh_results =
-      lowered.options.is_for_jax && module.results_on_host.empty() && module.grid.ranks() == 1 &&
+      lowered.options.has_fresh_results && module.results_on_host.empty() &&
+      module.grid.ranks() == 1 &&
       std::ranges::none_of(module.donations, &std::optional<int64_t>::has_value);
   const auto buffers = assign_buffers(program.entry, choices, false, has_fresh_results);
   clock.finished("assign_buffers");
@@ -80,7 +81,8 @@ std::optional<Plan> plan_of(const Lowering& lowered, const LibraryChoices& choic
   plan->arguments = types_of(entry.argument_values());
   plan->results = types_of(entry.results);
   for (std::vector<TensorType>* types : {&plan->arguments, &plan->results}) {
-    if (lowered.options.is_for_jax) std::ranges::transform(*types, types->begin(), packed_type);
+    if (lowered.options.packs_signature)
+      std::ranges::transform(*types, types->begin(), packed_type);
   }
   plan->ranks = static_cast<int>(module.grid.ranks());
   plan->remarks = remarks_on(program.entry, lowered.attention, lowered.origins);

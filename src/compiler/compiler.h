@@ -25,9 +25,11 @@ struct CompileOptions {
   bool fold_constants = true;
   // Scatters apply colliding updates in order, not through atomics. Algorithms are the target's.
   bool deterministic = false;
-  // JAX's arrays of 4-bit elements hold two in a byte, so the plan has their packed_type(). And no
-  // result shares memory with an argument that the program does not donate.
-  bool is_for_jax = false;
+  // Arguments and results of 4-bit elements hold two in a byte, so the plan has their
+  // packed_type().
+  bool packs_signature = false;
+  // No result shares memory with an argument that the program does not donate.
+  bool has_fresh_results = false;
   // Where these two are kAuto, $REPRISE_DEBUG may set them.
   LoopRung loop_rung = LoopRung::kAuto;
   Contractions contractions = Contractions::kAuto;

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <future>
 #include <memory>
 #include <optional>
 #include <set>
@@ -133,8 +134,8 @@ class Device : public Target {
   virtual void upload(std::byte* to, const std::byte* from, int64_t bytes) = 0;
   virtual void download(std::byte* to, const std::byte* from, int64_t bytes) = 0;
 
-  // Does ahead what the first load() would do for any plan. It may run beside other calls.
-  virtual void warm_up() {}
+  // Starts what the first load() would do for any plan. Empty if there is nothing to start.
+  virtual std::future<void> warm_up() { return {}; }
   virtual std::unique_ptr<LoadedPlan> load(std::shared_ptr<const Plan> plan) = 0;
   // Waits for queued work, and throws a RunError if it failed.
   virtual void synchronize() = 0;

@@ -15,11 +15,12 @@ constexpr size_t kMostBlocksKept = 4096;
 
 MemoryPool::MemoryPool(std::optional<int64_t> limit, int64_t most_kept,
                        std::function<DeviceMemory(int64_t)> allocate_fresh,
-                       std::function<void()> settle)
+                       std::function<void()> settle, std::function<void()> finish_freeing)
     : limit_(limit.value_or(std::numeric_limits<int64_t>::max())),
       most_kept_(most_kept),
       allocate_fresh_(std::move(allocate_fresh)),
-      settle_(std::move(settle)) {}
+      settle_(std::move(settle)),
+      finish_freeing_(std::move(finish_freeing)) {}
 
 DeviceMemory MemoryPool::allocate(int64_t bytes) {
   Block block{bytes};
@@ -71,6 +72,7 @@ void MemoryPool::making_room(const std::function<void()>& work) {
         if (const std::shared_ptr<Reclaimable> holder = weak.lock()) holder->reclaim(round > 1);
       }
       free_kept_blocks();
+      if (round > 1 && finish_freeing_) finish_freeing_();
     }
   }
   work();

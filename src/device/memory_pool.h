@@ -33,10 +33,11 @@ class MemoryPool {
     int64_t bytes_held = 0;
   };
 
-  // `settle` waits for whatever may still use a block that has been freed.
+  // `settle` waits for whatever may still use a block that has been freed. `finish_freeing` waits
+  // for memory whose release the device has put off.
   MemoryPool(std::optional<int64_t> limit, int64_t most_kept,
-             std::function<DeviceMemory(int64_t)> allocate_fresh,
-             std::function<void()> settle = {});
+             std::function<DeviceMemory(int64_t)> allocate_fresh, std::function<void()> settle = {},
+             std::function<void()> finish_freeing = {});
 
   // Throws an OutOfMemory that names the sizes.
   DeviceMemory allocate(int64_t bytes);
@@ -70,6 +71,7 @@ class MemoryPool {
   const int64_t most_kept_;
   const std::function<DeviceMemory(int64_t)> allocate_fresh_;
   const std::function<void()> settle_;
+  const std::function<void()> finish_freeing_;
   std::atomic<int64_t> in_use_ = 0;
   std::atomic<int64_t> peak_in_use_ = 0;
   std::mutex mutex_;

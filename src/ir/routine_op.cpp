@@ -23,7 +23,7 @@ void for_each_number(AnyRoutine& routine, const Visit& visit) {
   visit("key_heads", attention.key_heads);
   visit("features", attention.features);
   visit("value_features", attention.value_features);
-  visit("scale", attention.scale);
+  visit("scale", attention.scale_bits);
   visit("most_behind", attention.most_behind);
   visit("most_ahead", attention.most_ahead);
   visit("heads_first", attention.heads_first);

@@ -67,6 +67,13 @@ inline bool is_control_flow(const Thunk& thunk) {
          std::holds_alternative<CaseThunk>(thunk.work);
 }
 
+// Only these kernels look for a cancellation.
+inline bool is_loop_kernel(const Thunk& thunk) {
+  const auto* call = std::get_if<KernelThunk>(&thunk.work);
+  return call != nullptr && !call->arguments.empty() &&
+         call->arguments.back().space == Space::kCancelFlag;
+}
+
 // Whether the thunk, or one nested in it, runs a cooperative kernel.
 bool is_cooperative(const Plan& plan, const Thunk& thunk);
 

@@ -67,7 +67,7 @@ class Tuner final : public Target {
   // It is built beside whatever comes before the first trial.
   std::shared_future<std::shared_ptr<Inspector>> inspector_;
   // Starts the device's compiler while the passes run. A failure shows again when a plan is loaded.
-  std::future<void> warming_up_ = std::async(std::launch::async, &Device::warm_up, &device_);
+  std::future<void> warming_up_ = device_.warm_up();
 };
 
 }  // namespace reprise::tune

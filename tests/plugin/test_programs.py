@@ -99,6 +99,20 @@ def test_memory_analysis():
     assert (sizes.argument_size_in_bytes, sizes.output_size_in_bytes) == (144, 48)
 
 
+def test_programs_are_dropped_while_an_endless_loop_runs():
+    spin = jax.jit(lambda limit: lax.while_loop(lambda i: i != limit, lambda i: i + 2, 0))
+    spin(10).block_until_ready()
+    for turn in range(8):
+        dropped = [jax.jit(lambda x, n=n: jnp.sort(x * n)) for n in (2 * turn, 2 * turn + 1)]
+        jax.block_until_ready([one(MATRIX) for one in dropped])
+        dropped.pop()
+        endless = spin(1)
+        dropped.pop()
+        jax_reprise.cancel()
+        with pytest.raises(jax.errors.JaxRuntimeError, match="cancelled"):
+            endless.block_until_ready()
+
+
 def test_an_endless_loop_can_be_cancelled():
     spin = jax.jit(lambda limit: lax.while_loop(lambda i: i != limit, lambda i: i + 2, 0))
     endless = spin(1)

@@ -112,6 +112,33 @@ TEST_P(Streams, ATimeoutEndsEveryKindOfLoop) {
   }
 }
 
+// The driver would wait for the loop in each release, so the cancel would never be reached.
+TEST_P(Streams, ProgramsAndMemoryAreReleasedWhileALoopRuns) {
+  constexpr int64_t kMoreThanIsKept = int64_t{300} << 20;
+  PlanWriter kernel;
+  const Thunk poll =
+      kernel.statement("while (*p[0] != 0 && *(volatile unsigned*)p[1] == 0) {} *p[2] = 7;",
+                       {kernel.argument(1), {Space::kCancelFlag, 0, 0, 4}, kernel.result(1)});
+  const Plan loop_kernel = kernel.finish({poll});
+  const Addresses endless{place({1})};
+  const Addresses out{place({0})};
+  for (const Mode mode : {Mode::kGraph, Mode::kStreams}) {
+    for (const Plan& plan : {endless_unless_zero(), loop_kernel}) {
+      Executable looping(device(), plan, {.mode = mode});
+      auto other = std::make_unique<Executable>(device(), increment());
+      other->run({array_of({1})});
+      DeviceMemory memory = device().allocate(kMoreThanIsKept);
+      const auto stream = open_stream();
+      looping.enqueue(stream, {endless, out});
+      other.reset();
+      memory.reset();
+      stream->cancel();
+      EXPECT_THROW(stream->wait(), Cancelled);
+      EXPECT_EQ(words_of(looping.run({array_of({0})})[0]), Words{7});
+    }
+  }
+}
+
 TEST_P(Streams, ABlockingRunIsCancelledFromAnotherThread) {
   Executable executable(device(), endless_unless_zero());
   auto running = std::async(std::launch::async, [&] { executable.run({array_of({1})}); });

@@ -291,9 +291,12 @@ CUresult cuStreamIsCapturing(CUstream /*stream*/, CUstreamCaptureStatus* status)
 }
 
 // It never knows the default stream to be idle, which is only slower.
-CUresult cuStreamQuery(CUstream stream) {
-  return stream == nullptr && gpu().fault == CUDA_SUCCESS ? CUDA_ERROR_NOT_READY
-                                                          : gpu().fault.load();
+CUresult cuStreamQuery(CUstream handle) {
+  if (gpu().fault != CUDA_SUCCESS) return gpu().fault;
+  if (handle == nullptr) return CUDA_ERROR_NOT_READY;
+  const auto stream = find(handle);
+  if (!stream) return CUDA_ERROR_INVALID_HANDLE;
+  return stream->worker.drain(0) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
 CUresult cuStreamSynchronize(CUstream handle) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <chrono>
 #include <utility>
 
 #include "base/error.h"
@@ -18,7 +17,8 @@ constexpr double kMicrosecondsBesideADisplay = 50'000;
 constexpr double kSlowMemoryBytesPerUs = 2e5;
 constexpr int64_t kFlagPageBytes = 4096;
 constexpr int64_t kCacheLineBytes = 64;
-constexpr std::chrono::seconds kLoadersPatience(1);
+// With more than this waiting to be freed, new memory waits for it.
+constexpr int64_t kMostUnreleasedBytes = int64_t{256} << 20;
 
 // Streams of another priority do not share a hardware queue with the work that waits for them.
 Stream create_urgent_stream() {
@@ -122,18 +122,17 @@ CUstream Context::capture_stream() const {
 
 void Context::follow_default_stream(CUstream stream, CUevent event) const {
   enter();
-  const std::scoped_lock lock(gate_);
   // The default stream waits for other streams of the caller's. A graph there may be waiting for
   // this very thread, and while one is being captured the default stream must not be used.
-  CUstreamCaptureStatus status{};
-  if (pollers_on_callers_streams_ > 0 ||
-      driver().cuStreamIsCapturing(nullptr, &status) == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) {
-    return;
-  }
-  // Asking is cheaper than waiting, and mostly there is nothing to wait for.
-  if (driver().cuStreamQuery(nullptr) == CUDA_SUCCESS) return;
-  REPRISE_CU(cuEventRecord, event, nullptr);
-  REPRISE_CU(cuStreamWaitEvent, stream, event, 0);
+  gate_.unless_polling_on_callers_stream([stream, event] {
+    CUstreamCaptureStatus status{};
+    if (driver().cuStreamIsCapturing(nullptr, &status) == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
+      return;
+    // Asking is cheaper than waiting, and mostly there is nothing to wait for.
+    if (driver().cuStreamQuery(nullptr) == CUDA_SUCCESS) return;
+    REPRISE_CU(cuEventRecord, event, nullptr);
+    REPRISE_CU(cuStreamWaitEvent, stream, event, 0);
+  });
 }
 
 std::shared_ptr<uint32_t> Context::allocate_flag() const {
@@ -157,55 +156,6 @@ void Context::copy_now(std::byte* to, const std::byte* from, int64_t bytes) cons
   enter();
   REPRISE_CU(cuMemcpyAsync, device_pointer(to), device_pointer(from), bytes, urgent_stream_.get());
   REPRISE_CU(cuStreamSynchronize, urgent_stream_.get());
-}
-
-std::shared_ptr<void> Context::start_polling(bool on_callers_stream) const {
-  std::unique_lock lock(gate_);
-  gate_changed_.wait(lock, [&] { return loaders_ == 0; });
-  ++pollers_;
-  pollers_on_callers_streams_ += on_callers_stream ? 1 : 0;
-  return {nullptr, [this, on_callers_stream](void* /*nothing*/) {
-            std::unique_lock ending(gate_);
-            pollers_on_callers_streams_ -= on_callers_stream ? 1 : 0;
-            if (--pollers_ > 0) return;
-            const std::shared_ptr<void> freeing = count_loader();
-            const std::vector<std::shared_ptr<void>> released = std::exchange(unreleased_, {});
-            ending.unlock();
-            gate_changed_.notify_all();
-          }};
-}
-
-void Context::release_when_safe(std::shared_ptr<void> resource) const {
-  std::unique_lock lock(gate_);
-  if (pollers_ > 0) return unreleased_.push_back(std::move(resource));
-  const std::shared_ptr<void> freeing = count_loader();
-  lock.unlock();
-  resource.reset();
-}
-
-std::shared_ptr<void> Context::try_freeing() const {
-  const std::scoped_lock lock(gate_);
-  return pollers_ > 0 ? nullptr : count_loader();
-}
-
-std::shared_ptr<void> Context::start_loading() const {
-  std::unique_lock lock(gate_);
-  if (!gate_changed_.wait_for(lock, kLoadersPatience, [&] { return pollers_ == 0; })) {
-    // No RunError, which the tuner would hold against its candidate for good.
-    throw InputError(
-        "kernels cannot be loaded while a program with feeds runs in graph mode: load "
-        "them first, or run that program in auto mode");
-  }
-  return count_loader();
-}
-
-std::shared_ptr<void> Context::count_loader() const {
-  ++loaders_;
-  return {nullptr, [this](void* /*nothing*/) {
-            const std::scoped_lock lock(gate_);
-            --loaders_;
-            gate_changed_.notify_all();
-          }};
 }
 
 void Context::in_turn(CUstream stream, const std::function<void()>& launch) const {
@@ -238,16 +188,18 @@ OutOfMemory Context::out_of_memory(int64_t bytes) const {
 
 DeviceMemory Context::allocate(int64_t bytes) const {
   enter();
+  if (gate_.unreleased_bytes() > kMostUnreleasedBytes) gate_.finish_releases();
   CUdeviceptr pointer = 0;
   // Atomics on narrow elements touch the whole word.
   const CUresult result = driver().cuMemAlloc(&pointer, round_up(std::max<int64_t>(bytes, 1), 4));
   if (result == CUDA_ERROR_OUT_OF_MEMORY) throw out_of_memory(bytes);
   check(result, "cuMemAlloc");
-  return {std::bit_cast<std::byte*>(pointer), [this](std::byte* address) {
-            release_when_safe({address, [this](std::byte* freed) {
-                                 drain();
-                                 driver().cuMemFree(device_pointer(freed));
-                               }});
+  return {std::bit_cast<std::byte*>(pointer), [this, bytes](std::byte* address) {
+            const auto free = [this](std::byte* freed) {
+              drain();
+              driver().cuMemFree(device_pointer(freed));
+            };
+            gate_.release_when_safe({address, free}, bytes);
           }};
 }
 
@@ -257,10 +209,10 @@ std::shared_ptr<std::byte> Context::allocate_pinned(int64_t bytes) const {
   REPRISE_CU(cuMemHostAlloc, &memory, round_up(std::max<int64_t>(bytes, 1), kBufferAlignment),
              CU_MEMHOSTALLOC_DEVICEMAP);
   return {static_cast<std::byte*>(memory), [this](std::byte* address) {
-            release_when_safe({address, [this](std::byte* freed) {
-                                 drain();
-                                 driver().cuMemFreeHost(freed);
-                               }});
+            gate_.release_when_safe({address, [this](std::byte* freed) {
+                                       drain();
+                                       driver().cuMemFreeHost(freed);
+                                     }});
           }};
 }
 

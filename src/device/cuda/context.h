@@ -1,11 +1,11 @@
 #pragma once
 
-#include <condition_variable>
 #include <functional>
 #include <mutex>
 #include <string>
 
 #include "device/cuda/driver.h"
+#include "device/cuda/release_gate.h"
 #include "device/device.h"
 
 namespace reprise::cuda {
@@ -72,20 +72,9 @@ class Context {
   // work before it, since two grids that were each half resident would wait for ever.
   void in_turn(CUstream stream, const std::function<void()>& launch) const;
 
-  // Freeing memory and loading kernels may wait for the whole GPU. While a graph there waits for
-  // the host, that could be for ever. Such a graph runs only while what this returns is held.
-  [[nodiscard]] std::shared_ptr<void> start_polling(bool on_callers_stream) const;
-  // Releases it now or, while such graphs run, after the last of them.
-  void release_when_safe(std::shared_ptr<void> resource) const;
-  // Keeps such graphs from starting while it is held. Empty if some are running.
-  [[nodiscard]] std::shared_ptr<void> try_freeing() const;
-  // The same, but throws an InputError if some do not end soon.
-  [[nodiscard]] std::shared_ptr<void> start_loading() const;
+  ReleaseGate& gate() const { return gate_; }
 
  private:
-  // The gate must be locked.
-  std::shared_ptr<void> count_loader() const;
-
   Card card_;
   CUcontext handle_ = nullptr;
   Stream queue_;
@@ -98,13 +87,7 @@ class Context {
   mutable std::mutex capturing_;
   mutable std::mutex cooperating_;
 
-  mutable std::mutex gate_;
-  mutable std::condition_variable gate_changed_;
-  mutable int pollers_ = 0;
-  mutable int pollers_on_callers_streams_ = 0;
-  // Threads that load or free.
-  mutable int loaders_ = 0;
-  mutable std::vector<std::shared_ptr<void>> unreleased_;
+  mutable ReleaseGate gate_;
 
   // Last, since freeing the pages takes the members above.
   mutable std::mutex flagging_;

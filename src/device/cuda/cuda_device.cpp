@@ -1,4 +1,6 @@
 #include <array>
+#include <atomic>
+#include <future>
 #include <mutex>
 #include <set>
 
@@ -78,20 +80,20 @@ class CudaDevice final : public Device {
   }
 
   std::vector<Algorithm> algorithms(const LibraryProblem& problem) override {
-    const std::shared_ptr<void> loading = context().start_loading();
+    const std::shared_ptr<void> loading = context().gate().start_loading();
     return state_.libraries.algorithms(problem);
   }
   int64_t prepare(const LibraryProblem& problem, const std::string& algorithm) override {
-    const std::shared_ptr<void> loading = context().start_loading();
+    const std::shared_ptr<void> loading = context().gate().start_loading();
     return state_.libraries.prepare(problem, algorithm).scratch_bytes;
   }
   std::string library_identity(const LibraryProblem& problem) override {
-    const std::shared_ptr<void> loading = context().start_loading();
+    const std::shared_ptr<void> loading = context().gate().start_loading();
     return state_.libraries.identity(problem);
   }
 
   std::optional<int64_t> scratch_for(const Routine& routine) override {
-    const std::shared_ptr<void> loading = context().start_loading();
+    const std::shared_ptr<void> loading = context().gate().start_loading();
     return state_.routines.scratch_for(routine);
   }
 
@@ -150,16 +152,18 @@ class CudaDevice final : public Device {
     synchronize();
   }
 
-  void warm_up() override {
-    if (const std::scoped_lock lock(loading_services_); state_.services) return;
-    context().enter();
-    const std::shared_ptr<void> loading = context().start_loading();
-    load_services({});
+  std::future<void> warm_up() override {
+    if (is_warm_.exchange(true)) return {};
+    return std::async(std::launch::async, [this] {
+      context().enter();
+      const std::shared_ptr<void> loading = context().gate().start_loading();
+      load_services({});
+    });
   }
 
   std::unique_ptr<LoadedPlan> load(std::shared_ptr<const Plan> plan) override {
     context().enter();
-    const std::shared_ptr<void> loading = context().start_loading();
+    const std::shared_ptr<void> loading = context().gate().start_loading();
     load_services(plan->binaries);
     prepare_library_calls(*plan, state_.libraries);
     // A plan that was made for another GPU has not asked yet, and no capture may make a cuFFT plan.
@@ -189,6 +193,7 @@ class CudaDevice final : public Device {
   DeviceState state_;
   Machine machine_;
   std::mutex loading_services_;
+  std::atomic<bool> is_warm_ = false;
 };
 
 }  // namespace

@@ -23,6 +23,14 @@ constexpr int kDefaultSharedBytes = 48 << 10;
 constexpr size_t kGraphsOnOwnQueue = 8;
 constexpr uint64_t kLongestHoldNanoseconds = 200'000'000;
 
+bool has_loops(const Plan& plan) {
+  bool found = false;
+  for_each_thunk(plan.thunks, [&](const Thunk& thunk) {
+    found = found || std::holds_alternative<WhileThunk>(thunk.work) || is_loop_kernel(thunk);
+  });
+  return found;
+}
+
 std::vector<CUfunction> ready_functions(const Plan& plan, const KernelSet& kernels,
                                         const Card& card) {
   std::vector<CUfunction> functions;
@@ -54,7 +62,8 @@ class CudaRecording final : public Recording {
         uses_(uses),
         bindings_(std::move(bindings)),
         built_(std::move(built)),
-        cooperative_(std::ranges::any_of(parts.plan.kernels, &Kernel::cooperative)) {
+        cooperative_(std::ranges::any_of(parts.plan.kernels, &Kernel::cooperative)),
+        has_loops_(has_loops(parts.plan)) {
     CUgraphExec executable = nullptr;
     REPRISE_CU(cuGraphInstantiateWithFlags, &executable, built_.graph.get(), 0);
     executable_.reset(executable);
@@ -93,11 +102,8 @@ class CudaRecording final : public Recording {
   void launch_on(CUstream stream) {
     device_.context.enter();
     const auto launch = [this, stream] { REPRISE_CU(cuGraphLaunch, executable_.get(), stream); };
-    if (cooperative_) {
-      device_.context.in_turn(stream, launch);
-    } else {
-      launch();
-    }
+    const auto in_turn = [&] { cooperative_ ? device_.context.in_turn(stream, launch) : launch(); };
+    has_loops_ ? device_.context.gate().launch_loop(stream, std::ref(in_turn)) : in_turn();
     ++device_.launched;
   }
 
@@ -116,6 +122,7 @@ class CudaRecording final : public Recording {
   Bindings bindings_;
   BuiltGraph built_;
   bool cooperative_;
+  bool has_loops_;
   // The driver keeps one that is still running until it ends.
   GraphExec executable_;
   Launch launch_;
@@ -139,7 +146,7 @@ class CudaPlan final : public LoadedPlan {
   ~CudaPlan() override {
     device_.context.drain();
     graphs_.clear();
-    device_.context.release_when_safe(std::make_shared<KernelSet>(std::move(kernels_)));
+    device_.context.gate().release_when_safe(std::make_shared<KernelSet>(std::move(kernels_)));
   }
 
   void launch(const Bindings& given) override {

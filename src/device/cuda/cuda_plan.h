@@ -21,7 +21,7 @@ struct DeviceState {
   CudaOptions options;
   MemoryPool pool{options.memory_limit, kKeptBytes,
                   [this](int64_t bytes) { return context.allocate(bytes); },
-                  [this] { context.drain(); }};
+                  [this] { context.drain(); }, [this] { context.gate().finish_releases(); }};
   MemoryPool pinned_pool{std::nullopt, kKeptBytes,
                          [this](int64_t bytes) { return context.allocate_pinned(bytes); }};
   Libraries libraries{context, pool};

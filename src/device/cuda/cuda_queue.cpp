@@ -33,6 +33,10 @@ CudaQueue::CudaQueue(const Context& context, MemoryPool& pool, std::optional<voi
 CudaQueue::~CudaQueue() {
   driver().cuCtxSetCurrent(context_.handle());
   driver().cuStreamSynchronize(stream_);
+  context_.gate().forget(stream_);
+  for (const Stream& own : streams_) {
+    if (own) context_.gate().forget(own.get());
+  }
 }
 
 void CudaQueue::check_ready() const {
@@ -101,7 +105,9 @@ void CudaQueue::write(std::byte* to, uint64_t number) {
 
 void CudaQueue::wait() {
   context_.enter();
+  const uint64_t loop = context_.gate().last_loop();
   REPRISE_CU(cuStreamSynchronize, stream_);
+  context_.gate().note_ended(stream_, loop);
 }
 
 std::function<void()> CudaQueue::mark() {
@@ -115,10 +121,12 @@ std::function<void()> CudaQueue::mark() {
     const std::scoped_lock returning(marking_);
     spare_marks_.emplace_back(event);
   });
+  const uint64_t loop = context_.gate().last_loop();
   REPRISE_CU(cuEventRecord, reached, stream_);
-  return [this, lent] {
+  return [this, lent, loop] {
     context_.enter();
     REPRISE_CU(cuEventSynchronize, lent.get());
+    context_.gate().note_ended(stream_, loop);
   };
 }
 

@@ -98,7 +98,7 @@ Launch Mailbox::exchange(const HostThunk& thunk, const Bindings& bindings,
 void Mailbox::serve(const std::function<void()>& launch, Queue& queue, const Bindings& bindings,
                     HostWork& host) {
   const std::shared_ptr<void> polling =
-      context_.start_polling(static_cast<CudaQueue&>(queue).is_borrowed());
+      context_.gate().start_polling(static_cast<CudaQueue&>(queue).is_borrowed());
   posted_in(memory_.get()) = 0;
   launch();
   try {

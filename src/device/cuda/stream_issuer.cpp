@@ -80,11 +80,12 @@ class StreamIssuer::Run {
     Launch& launch = queue_.launch();
     launch.set(parts_, thunk, bindings_);
     if (launch.blocks == 0) return;
-    if (launch.cooperative) {
-      parts_.context.in_turn(stream, [&] { launch.onto(stream); });
-    } else {
-      launch.onto(stream);
-    }
+    const auto onto = [&] { launch.onto(stream); };
+    const auto in_turn = [&] {
+      launch.cooperative ? parts_.context.in_turn(stream, onto) : onto();
+    };
+    is_loop_kernel(thunk) ? parts_.context.gate().launch_loop(stream, std::ref(in_turn))
+                          : in_turn();
   }
 
   void issue(const Thunk& thunk, const CopyThunk& /*work*/, CUstream stream) {

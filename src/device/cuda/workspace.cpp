@@ -23,9 +23,14 @@ CUmemAllocationProp memory_of(const Card& card) {
 }  // namespace
 
 Workspace::~Workspace() {
+  {
+    const std::scoped_lock lock(presence_->mutex);
+    presence_->is_gone = true;
+  }
   // A pair ends from its second member on.
-  context_.release_when_safe(std::make_shared<std::pair<DeviceMemory, std::vector<Chunk>>>(
-      std::move(addresses_), std::move(chunks_)));
+  context_.gate().release_when_safe(std::make_shared<std::pair<DeviceMemory, std::vector<Chunk>>>(
+                                        std::move(addresses_), std::move(chunks_)),
+                                    mapped_);
 }
 
 DeviceMemory Workspace::hold(int64_t bytes) {
@@ -92,11 +97,18 @@ void Workspace::release(int64_t bytes) noexcept {
   std::unique_lock lock(mutex_);
   held_.erase(held_.find(bytes));
   if (!has_spare_chunk()) return;
-  const uint64_t own = ++releases_;
+  ++releases_;
   lock.unlock();
-  // While a graph waits for the host, the chunks stay for a later release or the queue's end.
-  const std::shared_ptr<void> freeing = context_.try_freeing();
-  if (freeing.use_count() == 0) return;
+  context_.gate().release_when_safe({nullptr, [this, presence = presence_](void* /*nothing*/) {
+                                       const std::scoped_lock present(presence->mutex);
+                                       if (!presence->is_gone) unmap_spare_chunks();
+                                     }});
+}
+
+void Workspace::unmap_spare_chunks() noexcept {
+  std::unique_lock lock(mutex_);
+  const uint64_t own = releases_;
+  lock.unlock();
   wait_for_stream();
   lock.lock();
   // After a later release there may be later work too, and that release waits for it.

@@ -30,15 +30,23 @@ class Workspace {
     std::shared_ptr<void> mapping;
   };
 
+  // Lets a release that has been put off find out whether the workspace is still there.
+  struct Presence {
+    std::mutex mutex;
+    bool is_gone = false;
+  };
+
   void reserve_addresses();
   void add_chunk(std::unique_lock<std::mutex>& lock, int64_t wanted);
   void release(int64_t bytes) noexcept;
+  void unmap_spare_chunks() noexcept;
   bool has_spare_chunk() const;
   void wait_for_stream() const noexcept;
 
   const Context& context_;
   MemoryPool& pool_;
   CUstream stream_;
+  const std::shared_ptr<Presence> presence_ = std::make_shared<Presence>();
   std::mutex mutex_;
   DeviceMemory addresses_;
   int64_t granularity_ = 0;

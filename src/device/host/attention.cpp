@@ -58,10 +58,7 @@ void add_multiple(std::span<double> sum, double factor, std::span<const double> 
 class Attention {
  public:
   Attention(const Routine& routine, const RoutineOperands& operands)
-      : routine_(routine),
-        call_(routine.attention),
-        operands_(operands),
-        scale_(std::bit_cast<float>(static_cast<uint32_t>(call_.scale))) {
+      : routine_(routine), call_(routine.attention), operands_(operands), scale_(call_.scale()) {
     for (const auto tensor : {kQueries, kKeys, kValues, kOutputGradient, kOutput}) {
       if (routine.kind == RoutineKind::kAttention && tensor > kValues) break;
       inputs_.emplace_back(routine, tensor)

@@ -221,9 +221,10 @@ void lower_scans(Region& body, const Machine& machine) {
   const UseCounts uses = count_uses(body);
   std::unordered_map<const Value*, DType> rounded_to;
   for (const auto& op : body.ops) {
+    if (op->kind != OpKind::kConvert) continue;
     const DType dtype = op->result()->type.dtype;
-    if (op->kind == OpKind::kConvert && is_narrow_float(dtype) &&
-        op->operands[0]->type.dtype == DType::kF32 && uses.at(op->operands[0]) == 1) {
+    if (is_narrow_float(dtype) && op->operands[0]->type.dtype == DType::kF32 &&
+        uses.at(op->operands[0]) == 1) {
       rounded_to[op->operands[0]] = dtype;
     }
   }

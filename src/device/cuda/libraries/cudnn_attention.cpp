@@ -87,7 +87,7 @@ class AttentionGraph : public fe::graph::Graph {
   Options options() const {
     const AttentionCall& call = routine_.attention;
     Options options;
-    options.set_attn_scale(std::bit_cast<float>(static_cast<uint32_t>(call.scale)));
+    options.set_attn_scale(call.scale());
     // From the diagonal that ends at the last query and the last key, if the band ends there.
     const int64_t shift = call.most_ahead == routine_.columns - routine_.rows ? call.most_ahead : 0;
     options.set_diagonal_alignment(shift > 0 ? fe::DiagonalAlignment_t::BOTTOM_RIGHT

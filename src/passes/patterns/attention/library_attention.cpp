@@ -193,22 +193,24 @@ class CallWriter {
            takes(attention_.gradients[2], kOutputGradient);
   }
 
-  bool write(Builder& builder, const Users& users, Target& target, ValueMap& replacements) {
+  void write(Builder& builder, const Users& users, Target& target, ValueMap& replacements) {
     const std::array sinks{attention_.output, attention_.gradients[0], attention_.gradients[1],
                            attention_.gradients[2]};
     const auto is_narrowed = [&](const Sink* sink) {
       return sink == nullptr || steps_to_narrow(*sink, dtype(), users);
     };
-    if (!std::ranges::all_of(sinks, is_narrowed)) return false;
+    if (!std::ranges::all_of(sinks, is_narrowed)) return;
     const bool has_gradient = attention_.gradient_factors != nullptr;
     const Routine forward = routine(RoutineKind::kAttention);
     const Routine backward = routine(RoutineKind::kAttentionGradient);
     // A library compiles each for about a second.
-    auto asking = std::async(has_gradient ? std::launch::async : std::launch::deferred,
-                             [&] { return target.scratch_for(has_gradient ? backward : forward); });
+    std::future<std::optional<int64_t>> asking;
+    if (has_gradient) {
+      asking = std::async(std::launch::async, [&] { return target.scratch_for(backward); });
+    }
     const std::optional<int64_t> scratch = target.scratch_for(forward);
-    const std::optional<int64_t> more_scratch = asking.get();
-    if (!scratch || !more_scratch) return false;
+    const std::optional<int64_t> more_scratch = has_gradient ? asking.get() : 0;
+    if (!scratch || !more_scratch) return;
 
     Values operands;
     for (const Input& input : inputs_) {
@@ -241,7 +243,6 @@ class CallWriter {
         }
       }
     }
-    return true;
   }
 
  private:
@@ -264,7 +265,7 @@ class CallWriter {
                        .key_heads = keys[1],
                        .features = inputs_[0].matrix->features(),
                        .value_features = inputs_[2].matrix->features(),
-                       .scale = std::bit_cast<uint32_t>(static_cast<float>(attention_.scale)),
+                       .scale_bits = std::bit_cast<uint32_t>(static_cast<float>(attention_.scale)),
                        .most_behind = attention_.most_behind,
                        .most_ahead = attention_.most_ahead,
                        .heads_first = strides[1] > strides[2]};
@@ -286,16 +287,16 @@ class CallWriter {
 
 }  // namespace
 
-bool add_library_attention(Builder& builder, const Scores& scores, const PlainAttention& attention,
+void add_library_attention(Builder& builder, const Scores& scores, const PlainAttention& attention,
                            const Users& users,
                            const std::unordered_map<const Op*, size_t>& positions, Target& target,
                            ValueMap& replacements) {
-  if (attention.output == nullptr && attention.gradient_factors == nullptr) return false;
+  if (attention.output == nullptr && attention.gradient_factors == nullptr) return;
   // Axes of size one are gone, so a single axis of the batch may be one of heads or not.
   CallWriter with_heads(scores, attention, std::min<size_t>(scores.axes.batch.size(), 1));
   CallWriter without(scores, attention, 0);
   CallWriter& writer = with_heads.copies() <= without.copies() ? with_heads : without;
-  return writer.is_one_attention(positions) && writer.write(builder, users, target, replacements);
+  if (writer.is_one_attention(positions)) writer.write(builder, users, target, replacements);
 }
 
 }  // namespace reprise::passes

@@ -6,9 +6,9 @@
 namespace reprise::passes {
 
 // Adds the library's calls to the end of a region, and notes what replaces each product of the
-// scores. Gives false, and adds nothing, if the products are not those of one attention, or if the
+// scores. Adds nothing if the products are not those of one attention, or if the
 // target declines. `positions` has the order of the region's ops.
-bool add_library_attention(Builder& builder, const Scores& scores, const PlainAttention& attention,
+void add_library_attention(Builder& builder, const Scores& scores, const PlainAttention& attention,
                            const Users& users,
                            const std::unordered_map<const Op*, size_t>& positions, Target& target,
                            ValueMap& replacements);

@@ -1,0 +1,119 @@
+#include "device/cuda/release_gate.h"
+
+#include <chrono>
+#include <utility>
+
+#include "base/error.h"
+
+namespace reprise::cuda {
+namespace {
+
+constexpr std::chrono::seconds kLoadersPatience(1);
+constexpr std::chrono::microseconds kPauseBetweenQueries(200);
+
+// Asking a stream that is being captured would break its capture.
+bool is_idle(CUstream stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  driver().cuStreamIsCapturing(stream, &status);
+  return status == CU_STREAM_CAPTURE_STATUS_NONE &&
+         driver().cuStreamQuery(stream) != CUDA_ERROR_NOT_READY;
+}
+
+}  // namespace
+
+std::shared_ptr<void> ReleaseGate::start_polling(bool on_callers_stream) {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return loaders_ == 0 && releasers_ == 0; });
+  ++pollers_;
+  pollers_on_callers_streams_ += on_callers_stream ? 1 : 0;
+  return {nullptr, [this, on_callers_stream](void* /*nothing*/) {
+            std::unique_lock ending(mutex_);
+            --pollers_;
+            pollers_on_callers_streams_ -= on_callers_stream ? 1 : 0;
+            changed_.notify_all();
+            release_if_safe(ending);
+          }};
+}
+
+void ReleaseGate::unless_polling_on_callers_stream(const std::function<void()>& work) {
+  const std::scoped_lock lock(mutex_);
+  if (pollers_on_callers_streams_ == 0) work();
+}
+
+std::shared_ptr<void> ReleaseGate::start_loading() {
+  std::unique_lock lock(mutex_);
+  if (!changed_.wait_for(lock, kLoadersPatience, [&] { return pollers_ == 0; })) {
+    // No RunError, which the tuner would hold against its candidate for good.
+    throw InputError(
+        "kernels cannot be loaded while a program with feeds runs in graph mode: load "
+        "them first, or run that program in auto mode");
+  }
+  ++loaders_;
+  return {nullptr, [this](void* /*nothing*/) {
+            const std::scoped_lock ending(mutex_);
+            --loaders_;
+            changed_.notify_all();
+          }};
+}
+
+void ReleaseGate::launch_loop(CUstream stream, const std::function<void()>& launch) {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return releasers_ == 0; });
+  Loops& loops = loops_[stream];
+  ++loops.launching;
+  lock.unlock();
+  const auto end = [this](Loops* launched) {
+    const std::scoped_lock ending(mutex_);
+    launched->last = ++last_loop_;
+    --launched->launching;
+  };
+  const std::unique_ptr<Loops, decltype(end)> launching(&loops, end);
+  launch();
+}
+
+void ReleaseGate::note_ended(CUstream stream, uint64_t loop) {
+  std::unique_lock lock(mutex_);
+  const auto known = loops_.find(stream);
+  if (known != loops_.end() && known->second.last <= loop && known->second.launching == 0) {
+    loops_.erase(known);
+  }
+  release_if_safe(lock);
+}
+
+void ReleaseGate::forget(CUstream stream) { note_ended(stream, last_loop_); }
+
+void ReleaseGate::release_when_safe(std::shared_ptr<void> resource, int64_t bytes) {
+  std::unique_lock lock(mutex_);
+  unreleased_.push_back(std::move(resource));
+  unreleased_bytes_ += bytes;
+  release_if_safe(lock);
+}
+
+void ReleaseGate::finish_releases() {
+  std::unique_lock lock(mutex_);
+  while (!unreleased_.empty() && pollers_ == 0 && are_loops_running()) {
+    changed_.wait_for(lock, kPauseBetweenQueries);
+  }
+  release_if_safe(lock);
+}
+
+bool ReleaseGate::are_loops_running() {
+  std::erase_if(loops_, [](const auto& known) {
+    return known.second.launching == 0 && is_idle(known.first);
+  });
+  return !loops_.empty();
+}
+
+void ReleaseGate::release_if_safe(std::unique_lock<std::mutex>& lock) {
+  if (unreleased_.empty() || pollers_ > 0 || are_loops_running()) return;
+  std::vector<std::shared_ptr<void>> released = std::exchange(unreleased_, {});
+  unreleased_bytes_ = 0;
+  ++releasers_;
+  lock.unlock();
+  released.clear();
+  lock.lock();
+  --releasers_;
+  changed_.notify_all();
+}
+
+}  // namespace reprise::cuda

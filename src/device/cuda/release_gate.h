@@ -1,0 +1,69 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "device/cuda/driver.h"
+
+namespace reprise::cuda {
+
+// Freeing memory and unloading kernels wait for the whole GPU, and hold up other threads' calls of
+// the driver meanwhile. Two kinds of run may never end without such a call: a graph that polls for
+// the host, and a loop that its caller means to cancel. This keeps releases and those runs apart.
+// Any thread may call.
+class ReleaseGate {
+ public:
+  // A graph that polls runs only while what this returns is held.
+  [[nodiscard]] std::shared_ptr<void> start_polling(bool on_callers_stream);
+  // Does `work` unless a graph polls on a stream of the caller's, and lets none start meanwhile.
+  void unless_polling_on_callers_stream(const std::function<void()>& work);
+  // Loading kernels may wait for the whole GPU too. No graph starts to poll while this is held.
+  // Throws an InputError if those that do so now do not end soon.
+  [[nodiscard]] std::shared_ptr<void> start_loading();
+
+  // For work with a loop, which `launch` puts on the stream.
+  void launch_loop(CUstream stream, const std::function<void()>& launch);
+  // Loops are numbered from 1, each once it is on its stream.
+  uint64_t last_loop() const { return last_loop_; }
+  // Tells it that the stream's loops up to that number have ended.
+  void note_ended(CUstream stream, uint64_t loop);
+  // Before the stream is destroyed, with its work done.
+  void forget(CUstream stream);
+
+  // Releases it now or, while such runs last, after them. It holds so many bytes of the GPU's.
+  void release_when_safe(std::shared_ptr<void> resource, int64_t bytes = 0);
+  int64_t unreleased_bytes() const { return unreleased_bytes_; }
+  // Waits for the loops, and releases what they have held up. It does not wait for a graph that
+  // polls, which may be waiting for this very thread.
+  void finish_releases();
+
+ private:
+  struct Loops {
+    uint64_t last = 0;
+    int launching = 0;
+  };
+
+  // The mutex must be held for these. The second lets go of it while it releases.
+  bool are_loops_running();
+  void release_if_safe(std::unique_lock<std::mutex>& lock);
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  int pollers_ = 0;
+  int pollers_on_callers_streams_ = 0;
+  int loaders_ = 0;
+  int releasers_ = 0;
+  // The streams that have not been seen idle since they were given a loop.
+  std::map<CUstream, Loops> loops_;
+  std::atomic<uint64_t> last_loop_ = 0;
+  std::atomic<int64_t> unreleased_bytes_ = 0;
+  std::vector<std::shared_ptr<void>> unreleased_;
+};
+
+}  // namespace reprise::cuda
