@@ -134,6 +134,8 @@ class Device : public Target {
   virtual void upload(std::byte* to, const std::byte* from, int64_t bytes) = 0;
   virtual void download(std::byte* to, const std::byte* from, int64_t bytes) = 0;
 
+  // Whether a loop may be running, for whose end load() would wait.
+  virtual bool is_looping() const { return false; }
   // Starts what the first load() would do for any plan. Empty if there is nothing to start.
   virtual std::future<void> warm_up() { return {}; }
   virtual std::unique_ptr<LoadedPlan> load(std::shared_ptr<const Plan> plan) = 0;

@@ -1,6 +1,8 @@
 #include "pjrt/loaded_program.h"
 
 #include <algorithm>
+#include <chrono>
+#include <thread>
 #include <utility>
 
 #include "base/nibbles.h"
@@ -46,6 +48,21 @@ bool has_nibbles(const api::Types& arguments, const api::Types& results) {
          std::ranges::any_of(results, is_nibble, &TensorType::dtype);
 }
 
+// The driver loads no kernel while a loop runs. Its own wait would be deaf to Ctrl-C.
+void wait_for_loops(const Backend& backend) {
+  constexpr std::chrono::microseconds kPause(200);
+  const uint64_t goal = backend.runs.begun();
+  const bool have_ended = wait_beside_python([&](std::chrono::milliseconds time) {
+    const auto deadline = std::chrono::steady_clock::now() + time;
+    while (backend.runs.ended() < goal && backend.device->is_looping()) {
+      if (std::chrono::steady_clock::now() >= deadline) return false;
+      std::this_thread::sleep_for(kPause);
+    }
+    return true;
+  });
+  if (!have_ended) throw Interrupted();
+}
+
 std::vector<bool> flags_at(const Dims& positions, size_t count) {
   std::vector<bool> flags(count);
   for (const int64_t position : positions) flags.at(position) = true;
@@ -58,6 +75,7 @@ std::shared_ptr<LoadedProgram> LoadedProgram::load(
     PJRT_Device& place, const std::shared_ptr<const api::Program>& program, const Module& module,
     const LoadedProgram* twin, tune::TuneOptions tuning, int64_t rank) {
   Backend& backend = place.backend();
+  wait_for_loops(backend);
   const std::scoped_lock lock(backend.compiling);
   Device& device = *backend.device;
   tuning.enabled &= device.kind() == "cuda" && (program->is_saved() || is_worth_tuning(module));
@@ -148,6 +166,11 @@ LoadedProgram::PreparedRun LoadedProgram::prepare(std::span<PJRT_Buffer* const> 
                                                   std::span<const int64_t> kept) {
   const std::vector<TensorType>& types = plan().results;
   check_count("takes", "argument", plan().arguments.size(), arguments.size());
+  // The first call that donates loads kernels that work in place.
+  if (!donations_.empty() && !has_been_called_) {
+    wait_for_loops(backend_);
+    has_been_called_ = true;
+  }
   // After Ctrl-C the call is queued all the same, so that its donated arguments are not lost.
   backend_.runs.wait(kMostQueuedRuns);
   // Also while results are allocated, which must be for the very next run.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -91,6 +92,7 @@ class LoadedProgram : public std::enable_shared_from_this<LoadedProgram> {
   Backend& backend_;
   const std::shared_ptr<const api::Program> program_;
   std::vector<Donation> donations_;
+  std::atomic<bool> has_been_called_ = false;
   const bool has_collectives_;
   const PythonCallbacks callbacks_;
   ffi::Calls ffi_calls_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <variant>
 
@@ -70,8 +71,8 @@ inline bool is_control_flow(const Thunk& thunk) {
 // Only these kernels look for a cancellation.
 inline bool is_loop_kernel(const Thunk& thunk) {
   const auto* call = std::get_if<KernelThunk>(&thunk.work);
-  return call != nullptr && !call->arguments.empty() &&
-         call->arguments.back().space == Space::kCancelFlag;
+  return call != nullptr &&
+         std::ranges::count(call->arguments, Space::kCancelFlag, &Slice::space) > 0;
 }
 
 // Whether the thunk, or one nested in it, runs a cooperative kernel.

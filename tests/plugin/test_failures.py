@@ -74,9 +74,19 @@ def test_an_array_may_change_devices_while_its_callback_is_due(python):
     assert done.stdout == "[1. 3.]\n" * 2
 
 
-@pytest.mark.parametrize("wait", ["np.asarray(x)", "float(x)", "while True: x = endless(x)"])
+@pytest.mark.parametrize(
+    "wait",
+    [
+        "np.asarray(x)",
+        "float(x)",
+        "while True: x = endless(x)",
+        "float(jnp.sin(x))",
+        "float(donating(x))",
+    ],
+)
 def test_ctrl_c_ends_each_kind_of_wait(python, wait):
     done = python(f"""{PRELUDE}
+        donating = jax.jit(jnp.exp, donate_argnums=0).lower(jnp.float32(1)).compile()
         x = endless(jnp.float32(1))
         threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
         {wait}

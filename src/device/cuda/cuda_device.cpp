@@ -152,6 +152,8 @@ class CudaDevice final : public Device {
     synchronize();
   }
 
+  bool is_looping() const override { return context().gate().is_looping(); }
+
   std::future<void> warm_up() override {
     if (is_warm_.exchange(true)) return {};
     return std::async(std::launch::async, [this] {

@@ -71,6 +71,11 @@ void ReleaseGate::launch_loop(CUstream stream, const std::function<void()>& laun
   launch();
 }
 
+bool ReleaseGate::is_looping() {
+  const std::scoped_lock lock(mutex_);
+  return are_loops_running();
+}
+
 void ReleaseGate::note_ended(CUstream stream, uint64_t loop) {
   std::unique_lock lock(mutex_);
   const auto known = loops_.find(stream);

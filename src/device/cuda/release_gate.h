@@ -29,6 +29,7 @@ class ReleaseGate {
 
   // For work with a loop, which `launch` puts on the stream.
   void launch_loop(CUstream stream, const std::function<void()>& launch);
+  bool is_looping();
   // Loops are numbered from 1, each once it is on its stream.
   uint64_t last_loop() const { return last_loop_; }
   // Tells it that the stream's loops up to that number have ended.
