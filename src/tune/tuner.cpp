@@ -72,6 +72,12 @@ bool Tuner::accepts(const LibraryProblem& problem) {
   return accepted_[problem] = stored || !device_.algorithms(problem).empty();
 }
 
+std::optional<int64_t> Tuner::scratch_for(const Routine& routine) {
+  // The library compiles attention on one core, and the products around it will be tuned.
+  if (options_.enabled && routine.is_attention()) start_inspector();
+  return device_.scratch_for(routine);
+}
+
 std::vector<std::optional<LibraryChoice>> Tuner::choose_algorithms(
     const std::vector<LibraryProblem>& problems) {
   Tasks tasks;
@@ -216,9 +222,10 @@ std::vector<const ProblemResult*> Tuner::solve(const Tasks& tasks, bool may_run)
 }
 
 void Tuner::start_inspector() {
-  if (inspector_.valid()) return;
-  inspector_ =
-      std::async(std::launch::async, [this] { return std::make_shared<Inspector>(device_); });
+  std::call_once(inspector_started_, [this] {
+    inspector_ =
+        std::async(std::launch::async, [this] { return std::make_shared<Inspector>(device_); });
+  });
 }
 
 // A file may have been edited, so its choice must be allowed and usable now.

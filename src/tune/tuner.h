@@ -3,6 +3,7 @@
 #include <future>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -29,9 +30,7 @@ class Tuner final : public Target {
   bool accepts(const LibraryProblem& problem) override;
   std::vector<std::optional<LibraryChoice>> choose_algorithms(
       const std::vector<LibraryProblem>& problems) override;
-  std::optional<int64_t> scratch_for(const Routine& routine) override {
-    return device_.scratch_for(routine);
-  }
+  std::optional<int64_t> scratch_for(const Routine& routine) override;
   bool compares_variants() const override;
   std::vector<int> choose_variants(const Plan& plan,
                                    const std::vector<KernelProblem>& problems) override;
@@ -65,6 +64,7 @@ class Tuner final : public Target {
   std::map<LibraryProblem, bool> accepted_;
   double seconds_left_;
   // It is built beside whatever comes before the first trial.
+  std::once_flag inspector_started_;
   std::shared_future<std::shared_ptr<Inspector>> inspector_;
   // Starts the device's compiler while the passes run. A failure shows again when a plan is loaded.
   std::future<void> warming_up_ = device_.warm_up();

@@ -59,8 +59,9 @@ cudaDataType data_type(DType dtype) {
 // are the defaults.
 class Solver {
  public:
-  Solver(Handle handle, const Routine& routine)
+  Solver(Handle handle, std::shared_ptr<CUevent_st> handle_free, const Routine& routine)
       : handle_(std::move(handle)),
+        handle_free_(std::move(handle_free)),
         routine_(routine),
         type_(data_type(routine.dtype)),
         real_(data_type(real_dtype(routine.dtype))) {
@@ -72,10 +73,12 @@ class Solver {
 
   void run(const RoutineOperands& operands, CUstream stream) {
     REPRISE_SOLVER(cusolverDnSetStream, handle_.get(), stream);
+    REPRISE_CU(cuStreamWaitEvent, stream, handle_free_.get(), 0);
     operands_ = &operands;
     for (item_ = 0; item_ < routine_.batch; ++item_) step();
-    // The handle and the host's workspace are in use until then.
-    REPRISE_CU(cuStreamSynchronize, stream);
+    REPRISE_CU(cuEventRecord, handle_free_.get(), stream);
+    // The host's workspace is in use until then.
+    if (host_bytes_ > 0) REPRISE_CU(cuStreamSynchronize, stream);
   }
 
  private:
@@ -160,6 +163,8 @@ class Solver {
   }
 
   Handle handle_;
+  // Follows the handle's last call, which may use memory of the handle's on any stream.
+  std::shared_ptr<CUevent_st> handle_free_;
   Routine routine_;
   cudaDataType type_;
   cudaDataType real_;
@@ -176,8 +181,9 @@ class Solver {
 RoutineMaker open_cusolver() {
   cusolverDnHandle_t made = nullptr;
   REPRISE_SOLVER(cusolverDnCreate, &made);
-  return [handle = Handle(made, api().cusolverDnDestroy)](const Routine& routine) {
-    const auto solver = std::make_shared<Solver>(handle, routine);
+  return [handle = Handle(made, api().cusolverDnDestroy),
+          handle_free = std::shared_ptr(create_event())](const Routine& routine) {
+    const auto solver = std::make_shared<Solver>(handle, handle_free, routine);
     return RoutineCall{solver->scratch_bytes(),
                        [solver](const RoutineOperands& operands, CUstream stream) {
                          solver->run(operands, stream);

@@ -12,7 +12,7 @@ namespace reprise::cuda {
 
 struct RoutineCall {
   int64_t scratch_bytes = 0;
-  // For one thread at a time. Unless the routine can be captured, it waits for the stream.
+  // For one thread at a time. Unless the routine can be captured, it may wait for the stream.
   std::function<void(const RoutineOperands&, CUstream)> issue;
   // If set, puts the work into an empty graph, with no capture. The caller holds the capture
   // stream.
