@@ -4,6 +4,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "ir/axis_rules.h"
 #include "ir/builder.h"
 #include "ir/queries.h"
 #include "ir/views.h"
@@ -29,6 +30,12 @@ Dims ranks_of(const Dims& axes) {
   return ranks;
 }
 
+// The axes of the first operand that these axes of the result run along.
+Dims sources_of(const Op& op, Dims axes) {
+  for (int64_t& axis : axes) axis = axis_source(op, axis, 0).axis;
+  return axes;
+}
+
 // What lies between the scores, which are one dot's result, and the weights that another dot takes.
 class Softmax {
  public:
@@ -45,7 +52,7 @@ class Softmax {
     for (const Value* value = weights_; value->op->kind != OpKind::kDotGeneral;) {
       const Op& op = *value->op;
       if (op.kind == OpKind::kTranspose) {
-        order = pick(order, inverse_permutation(op.attributes.dims("permutation")));
+        order = pick(order, inverse_permutation(sources_of(op, iota_dims(std::ssize(order)))));
       } else if (!has_trait(op.kind, kElementwise)) {
         return std::nullopt;
       }
@@ -66,22 +73,21 @@ class Softmax {
     if (known != nullptr) return known;
     if (!follows_scores(value)) return known = builder.transpose(value, order);
     const Op& op = *value->op;
-    const Dims dims = pick(value->type.dims, order);
-    if (op.kind == OpKind::kTranspose) {
-      return known = transposed(builder, op.operands[0],
-                                pick(op.attributes.dims("permutation"), order));
-    }
+    if (op.kind == OpKind::kTranspose)
+      return known = transposed(builder, op.operands[0], sources_of(op, order));
     if (op.kind == OpKind::kBroadcastInDim) {
-      return known = builder.broadcast(
-                 of_rows(builder, op.operands[0], value->type.dims, order), dims,
-                 pick(inverse_permutation(order), op.attributes.dims("broadcast_dimensions")));
+      Value* rows = of_rows(builder, op.operands[0], value->type.dims, order);
+      return known = builder.transpose(builder.add_one(op.kind, {rows}, value->type, op.attributes),
+                                       order);
     }
-    if (!has_trait(op.kind, kElementwise)) return known = builder.transpose(value, order);
+    const std::optional<Attributes> attributes = with_axes_reordered(op, order);
+    if (!attributes) return known = builder.transpose(value, order);
     Values operands;
     for (Value* operand : op.operands) {
       operands.push_back(operand->type.rank() == 0 ? operand : transposed(builder, operand, order));
     }
-    return known = builder.add_one(op.kind, operands, {value->type.dtype, dims}, op.attributes);
+    return known = builder.add_one(op.kind, operands,
+                                   {value->type.dtype, pick(value->type.dims, order)}, *attributes);
   }
 
  private:
@@ -120,14 +126,13 @@ class Softmax {
     }
     if (op.operands[0]->type.dims != dims) return known = value;
     const Dims places = inverse_permutation(order);
-    const Dims& reduced = op.attributes.dims("dimensions");
-    const Dims axes = pick(places, reduced);
+    const Dims kept = sources_of(op, iota_dims(value->type.rank()));
+    const Dims axes = pick(places, other_axes(std::ssize(dims), kept));
     // Several axes in another order would change that of the reducer's arguments.
     if (!std::ranges::is_sorted(axes)) return known = value;
     Value* moved = builder.reduce({transposed(builder, op.operands[0], order), op.operands[1]},
                                   axes, clone_region(op.regions[0]), op.attributes)[0];
-    return known = builder.transpose(moved,
-                                     ranks_of(pick(places, other_axes(std::ssize(dims), reduced))));
+    return known = builder.transpose(moved, ranks_of(pick(places, kept)));
   }
 
   Value* weights_;

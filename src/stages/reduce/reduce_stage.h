@@ -104,6 +104,4 @@ class ReduceStage {
   ValueList reduced_outputs_;
 };
 
-void emit_blocked_column_reduce(StageWriter& writer);
-
 }  // namespace reprise::stages
