@@ -21,7 +21,7 @@ Rule = Callable[..., Any]
 # Their rules for CUDA call libraries that come with XLA's plugin, or work around XLA's limits.
 _PORTABLE = {
     *("cholesky", "cholesky_update", "geqrf", "householder_product", "ormqr"),
-    *("lu_pivots_to_permutation", "symmetric_product", "scaled_matmul", "threefry2x32", "fft"),
+    *("symmetric_product", "scaled_matmul", "threefry2x32", "fft"),
     *("cumsum", "conv_general_dilated", "scatter-add", "scatter-sub"),
     *("select_and_gather_add", "select_and_scatter_add", "bcoo_dot_general", "bcsr_dot_general"),
     *("coo_fromdense", "coo_matmat", "coo_matvec", "coo_todense"),
@@ -30,7 +30,7 @@ _PORTABLE = {
 # Reprise reads what these become for CUDA, on any device.
 _AS_FOR_CUDA = {
     *("check", "debug_callback", "debug_print", "device_put", "eigh", "lu"),
-    *("pbroadcast", "pbroadcast_dynamic", "ragged_dot_general"),
+    *("lu_pivots_to_permutation", "pbroadcast", "pbroadcast_dynamic", "ragged_dot_general"),
 }
 # These run on the host, in jaxlib's LAPACK or in SciPy.
 _AS_FOR_CPU = {"geqp3", "hessenberg", "schur", "spsolve", "tridiagonal"}

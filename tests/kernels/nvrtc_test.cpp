@@ -40,7 +40,7 @@ func.func @main(%x: tensor<65536xf32>) -> tensor<65536xf32> {
 // factorizations in a block.
 constexpr const char* kOperationsOfAGpu = R"(
 func.func @main(%keys: tensor<3000000x$T>, %ids: tensor<300000x1xi32>, %rows: tensor<300000x8x$T>, %large: tensor<90000x8x$T>, %small: tensor<9x8x$T>, %a: tensor<4x20x20x$T>)
-    -> (tensor<3000000x$T>, tensor<90000x8x$T>, tensor<9x8x$T>, tensor<3000000x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>) {
+    -> (tensor<3000000x$T>, tensor<90000x8x$T>, tensor<9x8x$T>, tensor<3000000x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4x20x$T>, tensor<4x20x$T>) {
   %sorted = "stablehlo.sort"(%keys) <{dimension = 0 : i64}> ({
   ^bb0(%x: tensor<$T>, %y: tensor<$T>):
     %less = stablehlo.compare LT, %x, %y : (tensor<$T>, tensor<$T>) -> tensor<i1>
@@ -54,7 +54,10 @@ func.func @main(%keys: tensor<3000000x$T>, %ids: tensor<300000x1xi32>, %rows: te
   %lu:3 = stablehlo.custom_call @cusolver_getrf_ffi(%a) : (tensor<4x20x20x$T>) -> (tensor<4x20x20x$T>, tensor<4x20xi32>, tensor<4xi32>)
   %eigh:3 = stablehlo.custom_call @cusolver_syevd_ffi(%a) {mhlo.backend_config = {lower = true}} : (tensor<4x20x20x$T>) -> (tensor<4x20x20x$T>, tensor<4x20x$T>, tensor<4xi32>)
   %svd:5 = stablehlo.custom_call @cusolver_gesvdj_ffi(%a) {mhlo.backend_config = {compute_uv = true, full_matrices = false}} : (tensor<4x20x20x$T>) -> (tensor<4x20x20x$T>, tensor<4x20x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4xi32>)
-  return %sorted, %wide, %crowded, %single, %root, %lu#0, %eigh#0, %svd#3 : tensor<3000000x$T>, tensor<90000x8x$T>, tensor<9x8x$T>, tensor<3000000x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>
+  %solved = "stablehlo.triangular_solve"(%a, %a) {left_side = true, lower = true, unit_diagonal = false, transpose_a = #stablehlo<transpose NO_TRANSPOSE>} : (tensor<4x20x20x$T>, tensor<4x20x20x$T>) -> tensor<4x20x20x$T>
+  %eigenvalues:3 = stablehlo.custom_call @cusolver_syevd_ffi(%root) {mhlo.backend_config = {lower = true}} : (tensor<4x20x20x$T>) -> (tensor<4x20x20x$T>, tensor<4x20x$T>, tensor<4xi32>)
+  %singular:5 = stablehlo.custom_call @cusolver_gesvdj_ffi(%root) {mhlo.backend_config = {compute_uv = false, full_matrices = false}} : (tensor<4x20x20x$T>) -> (tensor<4x20x20x$T>, tensor<4x20x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4xi32>)
+  return %sorted, %wide, %crowded, %single, %root, %lu#0, %eigh#0, %svd#3, %solved, %eigenvalues#1, %singular#1 : tensor<3000000x$T>, tensor<90000x8x$T>, tensor<9x8x$T>, tensor<3000000x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4x20x$T>, tensor<4x20x$T>
 })";
 
 class CooperativeTarget : public LargeTarget {

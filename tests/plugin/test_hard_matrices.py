@@ -23,6 +23,11 @@ def _exact_types():
         yield
 
 
+@pytest.fixture
+def _in_blocks(monkeypatch):
+    monkeypatch.setenv("REPRISE_DEBUG", "verify_passes,like_a_gpu")
+
+
 def adjoint(a):
     return np.conj(a).T
 
@@ -148,3 +153,67 @@ def test_oblong_matrices_of_rank_one(shape, scale):
     assert of_qr(wide, *(np.asarray(x, np.float64) for x in jnp.linalg.qr(a))) <= bound
     u, values, vh = (np.asarray(x, np.float64) for x in jnp.linalg.svd(a, full_matrices=False))
     assert max(relative(u * values @ vh, wide), unitary(u), unitary(vh.T)) <= bound
+
+
+def assert_values_of(found, exact, dtype, name):
+    bound = ALLOWANCE * np.finfo(dtype).eps * np.sqrt(exact.shape[-1]) * np.abs(exact).max()
+    assert np.abs(np.asarray(found) - exact).max() <= bound, name
+
+
+@pytest.mark.usefixtures("_in_blocks")
+@pytest.mark.parametrize(
+    ("n", "dtype"), [*((n, np.float32) for n in [8, 9, 33, 64, 257]), (40, np.float64)]
+)
+def test_values_without_vectors(n, dtype):
+    matrices = hard_matrices(n, dtype)
+    matrices["indefinite"] = matrices["repeated"] - 1.5 * matrices["identity"]
+    # Enough of them to leave few threads for each value.
+    copies = 6 if n == 9 else 1
+    stack = np.stack([*matrices.values(), np.full((n, n), np.nan, dtype)] * copies)
+    for routine in ("eigvalsh", "svdvals"):
+        found = jax.jit(getattr(jnp.linalg, routine))(stack)
+        assert np.isnan(found[-1]).all()
+        for i, (name, a) in enumerate(matrices.items()):
+            exact = getattr(np.linalg, routine)(a.astype(np.float64))
+            assert_values_of(found[i], exact, dtype, f"{routine} of {name}")
+
+
+@pytest.mark.usefixtures("_in_blocks")
+def test_the_eigenvalues_of_a_diagonal_matrix_are_its_elements():
+    values = np.float32([-3, -1e-20, 0, 0, 0.1, 0.1, 1, 2, 7, 1e6])
+    np.testing.assert_array_equal(jnp.linalg.eigvalsh(np.diag(values[::-1])), values)
+
+
+@pytest.mark.usefixtures("_in_blocks")
+@pytest.mark.parametrize("shape", [(100, 10), (12, 70), (330, 200), (1500, 50)])
+def test_singular_values_of_oblong_matrices(shape):
+    a = np.random.default_rng(0).normal(size=shape).astype(np.float32)
+    exact = np.linalg.svdvals(a.astype(np.float64))
+    assert_values_of(jnp.linalg.svdvals(a), exact, np.float32, shape)
+
+
+def test_values_in_a_loop_kernel(monkeypatch):
+    monkeypatch.setenv("REPRISE_DEBUG", "verify_passes,like_a_gpu,loop_rung=block")
+    a = hard_matrices(12, np.float32)["repeated"]
+
+    def grow(a, _):
+        values = jnp.linalg.eigvalsh(a)
+        return a + jnp.diag(values) / 8, (values, jnp.linalg.svdvals(a))
+
+    run = jax.jit(lambda a: lax.scan(grow, a, length=5)[1])
+    assert "one kernel" in run.lower(a).compile().as_text()
+    np.testing.assert_allclose(run(a), run(jax.device_put(a, jax.devices("cpu")[0])), rtol=2e-5)
+
+
+@pytest.mark.usefixtures("_in_blocks")
+@pytest.mark.parametrize(("n", "sides"), [(9, 1), (31, 31), (70, 7), (40, 200)])
+@pytest.mark.parametrize("lower", [True, False])
+def test_a_triangular_solve_reads_only_its_triangle(n, sides, lower):
+    random = np.random.default_rng(n)
+    b = random.normal(size=(3, n, sides))
+    inside = np.tri(n, k=-1, dtype=bool) if lower else ~np.tri(n, dtype=bool)
+    strict = np.where(inside, random.normal(size=(3, n, n)) / n, 0)
+    for unit, given, meant in ((False, 3, 3), (True, np.nan, 1)):
+        a = np.where(inside, strict, np.where(np.eye(n), given, np.nan))
+        x = lax.linalg.triangular_solve(a, b, left_side=True, lower=lower, unit_diagonal=unit)
+        np.testing.assert_allclose((strict + meant * np.eye(n)) @ np.asarray(x), b, atol=1e-13)

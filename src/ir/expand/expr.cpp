@@ -117,9 +117,9 @@ Values Expr::starts_with(Values operands, int64_t axis, const Expr& index) const
   return operands;
 }
 
-Expr Expr::at(int64_t axis, const Expr& index) const {
+Expr Expr::at(int64_t axis, const Expr& index, int64_t size) const {
   Dims sizes = dims();
-  sizes[place(axis)] = 1;
+  sizes[place(axis)] = size;
   return with(builder().add_one(OpKind::kDynamicSlice, starts_with({value_}, axis, index),
                                 {dtype(), sizes}, {{"slice_sizes", sizes}}));
 }

@@ -60,8 +60,8 @@ class Expr {
   Expr slice(int64_t axis, int64_t start, int64_t size) const;
   // With zeros at the end.
   Expr pad_to(int64_t axis, int64_t size) const;
-  // The slice of size one at a scalar index, and this with that slice replaced.
-  Expr at(int64_t axis, const Expr& index) const;
+  // The slice at a scalar index, and this with that slice replaced.
+  Expr at(int64_t axis, const Expr& index, int64_t size = 1) const;
   Expr update(int64_t axis, const Expr& index, const Expr& slice) const;
   // Leaves the axis, with size one.
   Expr reduce(OpKind combiner, double initial, int64_t axis) const;

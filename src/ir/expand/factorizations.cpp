@@ -56,8 +56,16 @@ Expr cholesky(const Expr& a) {
 }
 
 Expr solve_triangular(const Expr& a, const Expr& b, bool lower, bool unit_diagonal) {
-  if (const auto done = by_library::solve_triangular(a, b, lower, unit_diagonal)) return *done;
   const int64_t n = a.dim(1);
+  if (is_for_a_block(a) && b.dim(2) > 0) {
+    // An upper triangle is a lower one with both axes reversed.
+    const auto ordered = [&](const Expr& m, int64_t axis) { return lower ? m : m.reverse(axis); };
+    const Expr triangle = unit_diagonal ? where(a.positions(1) == a.positions(2), 1, a) : a;
+    const Expr system = ordered(concatenate({ordered(triangle, 2), b}, 2), 1);
+    if (suits_a_block(Factorization::kSubstitution, system))
+      return ordered(in_a_block(Factorization::kSubstitution, system)[0], 1);
+  }
+  if (const auto done = by_library::solve_triangular(a, b, lower, unit_diagonal)) return *done;
   const auto turn = [&](const Expr& i, const Exprs& state) {
     const Expr& x = state[0];
     const Expr j = lower ? i : static_cast<double>(n - 1) - i;

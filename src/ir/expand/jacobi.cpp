@@ -90,12 +90,6 @@ Exprs iterate(Factorization kind, const Expr& a, const std::function<Round(const
       [](const Exprs& state) { return state[2] & (state[3] < kMostSweeps); }, sweep);
 }
 
-// NaN if an element is not finite.
-Expr scale_of(const Expr& a) {
-  const Expr scale = power_of_two_near(a);
-  return scale + 0 * scale;
-}
-
 // The sorted vector, and where each of its elements was.
 Exprs sorted(const Expr& values, const char* direction) {
   const Values operands = {values.value(), values.builder().iota({DType::kI32, values.dims()}, 2)};

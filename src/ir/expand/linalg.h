@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "ir/expand/expr.h"
 #include "ir/factorization.h"
 
@@ -56,22 +58,32 @@ struct Svd {
 // Without `has_vectors`, only the values are of use.
 Svd svd(const Expr& a, bool full_matrices, bool has_vectors);
 
+// spectra.cpp
+
+// The values of eigh() and of svd() alone. Nothing if a block cannot take such matrices.
+std::optional<Expr> eigenvalues(const Expr& a);
+std::optional<Expr> singular_values(const Expr& a);
+
 // matrices.cpp
 
+// Whether the matrices are real, and too large for the registers of one thread.
+bool is_for_a_block(const Expr& a);
 // Whether a block can factorize such matrices, and would be quicker than an expansion.
 bool suits_a_block(Factorization factorization, const Expr& a);
-Exprs in_a_block(Factorization factorization, const Expr& a);
+Exprs in_a_block(Factorization factorization, const Expr& a, bool in_place = false);
 
 Expr adjoint(const Expr& a);
 Expr identity(const Expr& like, int64_t rows, int64_t columns);
-// As a vector.
-Expr diagonal(const Expr& a);
+// As a vector: the main one, or one that lies so far above it.
+Expr diagonal(const Expr& a, int64_t above = 0);
 Expr squared_size(const Expr& a);
 // Without overflow or underflow: a real divisor for elements that may be complex.
 Expr divided(const Expr& a, const Expr& divisor);
 // For each matrix, a normal power of two near its largest element, so that dividing by it is exact.
 // Infinite if an element is not finite.
 Expr power_of_two_near(const Expr& a);
+// The same, but NaN if an element is not finite.
+Expr scale_of(const Expr& a);
 // The rows (axis 1) or columns (axis 2) that a vector of indices names.
 Expr take(const Expr& a, int64_t axis, const Expr& indices);
 // The first position along the axis at which `found` holds, or the axis's size.

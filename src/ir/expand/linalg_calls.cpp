@@ -139,9 +139,14 @@ Exprs orgqr(const Op& /*op*/, const Exprs& x) {
   return {stacks.matrix(householder_product(factored, x[0].dim(-1)))};
 }
 
+Eigh eigh_for(const Op& call, const Expr& a) {
+  const auto values = call.attributes.has("drops_first_result") ? eigenvalues(a) : std::nullopt;
+  return values ? Eigh{a, *values} : eigh(a);
+}
+
 Exprs syevd(const Op& op, const Exprs& x) {
   const Stacks stacks(x[0]);
-  const auto [vectors, values] = eigh(adjoint_unless(uses_lower(op), stacks.square(x[0])));
+  const auto [vectors, values] = eigh_for(op, adjoint_unless(uses_lower(op), stacks.square(x[0])));
   return {stacks.matrix(vectors), stacks.vector(values), stacks.info(is_nan(values))};
 }
 
@@ -149,7 +154,7 @@ Exprs syevd(const Op& op, const Exprs& x) {
 Exprs xla_eigh(const Op& op, const Exprs& x) {
   const Stacks stacks(x[0]);
   const bool lower = !op.attributes.text("backend_config").starts_with('0');
-  const auto [vectors, values] = eigh(adjoint_unless(lower, stacks.square(x[0])));
+  const auto [vectors, values] = eigh_for(op, adjoint_unless(lower, stacks.square(x[0])));
   return {stacks.matrix(where(is_nan(values), values.to(vectors.dtype()), vectors)),
           stacks.vector(values)};
 }
@@ -164,7 +169,10 @@ Exprs gesvd(const Op& op, const Exprs& x) {
       lapack ? config_integer(op, "mode") != 'N' : config_integer(op, "compute_uv") != 0;
   const bool full =
       lapack ? config_integer(op, "mode") == 'A' : config_integer(op, "full_matrices") != 0;
-  const auto [u, values, v] = svd(stacks.in(x[0]), full && wants_vectors, wants_vectors);
+  const Expr a = stacks.in(x[0]);
+  const auto alone = wants_vectors ? std::nullopt : singular_values(a);
+  const auto [u, values, v] =
+      alone ? Svd{a, *alone, a} : svd(a, full && wants_vectors, wants_vectors);
   Exprs results = {x[0], stacks.vector(values), stacks.matrix(u),
                    stacks.matrix(kGivesAdjoint ? adjoint(v) : v), stacks.info(is_nan(values))};
   if (has_config(op, "transposed") && config_integer(op, "transposed") != 0) {

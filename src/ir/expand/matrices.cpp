@@ -5,19 +5,23 @@
 
 namespace reprise::expand {
 
-bool suits_a_block(Factorization factorization, const Expr& a) {
-  // One thread keeps a smaller matrix in its registers. A lane keeps every 32nd element of a row.
+bool is_for_a_block(const Expr& a) {
   constexpr int64_t kFewestSteps = 9;
+  return !is_complex(a.dtype()) && a.dim(0) > 0 && std::min(a.dim(1), a.dim(2)) >= kFewestSteps;
+}
+
+bool suits_a_block(Factorization factorization, const Expr& a) {
+  // A lane keeps every 32nd element of a row.
   constexpr int64_t kMostColumns = 256;
-  return !is_complex(a.dtype()) && a.dim(0) > 0 && std::min(a.dim(1), a.dim(2)) >= kFewestSteps &&
-         a.dim(2) <= kMostColumns &&
+  return is_for_a_block(a) && a.dim(2) <= kMostColumns &&
          shared_bytes(factorization, a.type()) <= a.cursor().offer.block_bytes;
 }
 
-Exprs in_a_block(Factorization factorization, const Expr& a) {
+Exprs in_a_block(Factorization factorization, const Expr& a, bool in_place) {
+  Attributes attributes{{"factorization", static_cast<int64_t>(factorization)}};
+  if (in_place) attributes.set("in_place", int64_t{1});
   return a.cursor().wrap(a.builder().add(OpKind::kFactorize, {a.value()},
-                                         result_types(factorization, a.type()),
-                                         {{"factorization", static_cast<int64_t>(factorization)}}));
+                                         result_types(factorization, a.type()), attributes));
 }
 
 Expr adjoint(const Expr& a) { return conj(a.swap_axes(1, 2)); }
@@ -27,15 +31,15 @@ Expr identity(const Expr& like, int64_t rows, int64_t columns) {
   return (like.cursor().iota(grid, 1) == like.cursor().iota(grid, 2)).to(like.dtype());
 }
 
-Expr diagonal(const Expr& a) {
+Expr diagonal(const Expr& a, int64_t above) {
   const int64_t batch = a.dim(0);
-  const int64_t length = std::min(a.dim(1), a.dim(2));
+  const int64_t length = std::min(a.dim(1), a.dim(2) - above);
   const int64_t step = a.dim(2) + 1;
   const Expr flat = a.reshape({batch, 1, a.dim(1) * a.dim(2)});
-  const Dims limits = {batch, 1, std::min(length * step, flat.dim(2))};
+  const Dims limits = {batch, 1, std::min(above + length * step, flat.dim(2))};
   return {a.cursor(),
           a.builder().add_one(OpKind::kSlice, {flat.value()}, {a.dtype(), {batch, 1, length}},
-                              {{"start_indices", Dims(3, 0)},
+                              {{"start_indices", Dims{0, 0, above}},
                                {"limit_indices", limits},
                                {"strides", Dims{1, 1, step}}})};
 }
@@ -58,6 +62,11 @@ Expr power_of_two_near(const Expr& a) {
   const Expr bits = largest.bitcast(*unsigned_dtype(bit_width(largest.dtype())));
   const Expr power = (bits >> digits << digits).bitcast(largest.dtype());
   return where(largest == 0, 1, max(power, std::ldexp(1, 1 - format.bias)));
+}
+
+Expr scale_of(const Expr& a) {
+  const Expr scale = power_of_two_near(a);
+  return scale + 0 * scale;
 }
 
 Expr take(const Expr& a, int64_t axis, const Expr& indices) {

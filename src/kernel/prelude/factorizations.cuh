@@ -2,11 +2,11 @@
 // Factorizations of one matrix in shared memory, by all kThreads threads of a block. They take the
 // same steps as the expansions in ir/expand, and begin and end with a barrier.
 
-template <typename T, int kRows, int kColumns>
+template <typename T, int kRows, int kColumns, int kPitch = kColumns | 1>
 struct RpMatrix {
   T* first;
   RP_METHOD T& operator()(i32 row, i32 column) const {
-    return first[row * (kColumns | 1) + column];
+    return first[row * kPitch + column];
   }
 };
 
@@ -140,6 +140,57 @@ RP_FUNCTION void rp_lu(RpWorker worker, RpMatrix<T, kRows, kColumns> a,
     rp_eliminate<kThreads>(worker, a, step);
     rp_barrier(worker);
   }
+}
+
+// The matrix is a lower triangle with right-hand sides beside it, which become the solutions. A warp
+// takes a few sides at a time, and each lane every 32nd row of them.
+template <int kThreads, typename T, int kRows, int kColumns>
+RP_FUNCTION void rp_substitute(RpWorker worker, RpMatrix<T, kRows, kColumns> a) {
+  const i32 kChunks = (kRows + 31) / 32, kWarps = kThreads / 32;
+  const i32 kEach = (kColumns - kRows + kWarps - 1) / kWarps, kTogether = kEach < 4 ? kEach : 4;
+  const i32 lane = worker.thread % 32;
+  rp_barrier(worker);
+  for (i32 side = kRows + worker.thread / 32 * kTogether; side < kColumns;
+       side += kWarps * kTogether) {
+    const auto has = [&](i32 c, i32 j) { return 32 * c + lane < kRows && side + j < kColumns; };
+    T x[kChunks][kTogether];
+    RP_UNROLL
+    for (i32 c = 0; c < kChunks; ++c) {
+      RP_UNROLL
+      for (i32 j = 0; j < kTogether; ++j) x[c][j] = has(c, j) ? a(32 * c + lane, side + j) : 1;
+    }
+    RP_UNROLL
+    for (i32 part = 0; part < kChunks; ++part) {
+      for (i32 step = 32 * part; step < 32 * (part + 1) && step < kRows; ++step) {
+        // Lane j divides for side j, so that one division serves them all.
+        T own = 0;
+        RP_UNROLL
+        for (i32 j = 0; j < kTogether; ++j) {
+          const T element = rp_shuffle(worker, x[part][j], lane ^ step % 32);
+          if (lane == j || kTogether == 1) own = element;
+        }
+        own = (lane < kTogether || kTogether == 1 ? own : a(step, step)) / a(step, step);
+        RP_UNROLL
+        for (i32 j = 0; j < kTogether; ++j) {
+          const T solved = kTogether == 1 ? own : rp_shuffle(worker, own, lane ^ j);
+          RP_UNROLL
+          for (i32 c = part; c < kChunks; ++c) {
+            const i32 row = 32 * c + lane;
+            if (row == step) x[c][j] = solved;
+            if (row > step && row < kRows) x[c][j] = rp_fused(-a(row, step), solved, x[c][j]);
+          }
+        }
+      }
+    }
+    RP_UNROLL
+    for (i32 c = 0; c < kChunks; ++c) {
+      RP_UNROLL
+      for (i32 j = 0; j < kTogether; ++j) {
+        if (has(c, j)) a(32 * c + lane, side + j) = x[c][j];
+      }
+    }
+  }
+  rp_barrier(worker);
 }
 
 template <typename T>

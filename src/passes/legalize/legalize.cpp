@@ -1,11 +1,15 @@
 #include "passes/legalize/legalize.h"
 
 #include <algorithm>
+#include <functional>
+#include <ranges>
 
 #include "base/error.h"
+#include "index/op_maps.h"
 #include "ir/dynamic_ops.h"
 #include "ir/effects.h"
 #include "ir/expand/expand.h"
+#include "ir/queries.h"
 #include "passes/legalize/split_complex.h"
 #include "passes/legalize/threading.h"
 
@@ -56,6 +60,23 @@ std::optional<Values> apply_layouts(Builder& builder, const Op& call) {
   return results;
 }
 
+// An eigendecomposition is much cheaper without its vectors, but JAX always asks for them.
+void mark_dropped_results(Region& body) {
+  UseCounts uses = count_uses(body);
+  const auto is_unused = [&](const Op& op) { return uses[op.result(0)] == 0; };
+  const std::function<void(Region&)> visit = [&](Region& region) {
+    for (const auto& op : std::views::reverse(region.ops)) {
+      for (Region& nested : op->regions) visit(nested);
+      if (op->kind == OpKind::kCustomCall && op->results.size() > 1 && is_unused(*op)) {
+        op->attributes.set("drops_first_result", int64_t{1});
+      } else if ((has_trait(op->kind, kElementwise) || is_view(op->kind)) && is_unused(*op)) {
+        for (const Value* operand : op->operands) --uses[operand];
+      }
+    }
+  };
+  visit(body);
+}
+
 void expand_ops(Region& body, const RoutineOffer& offer) {
   const Rule rule = [&](Builder& builder, Op& op) -> std::optional<Values> {
     expect(!takes_shapes(op), kNotRefined);
@@ -73,6 +94,7 @@ void expand_ops(Region& body, const RoutineOffer& offer) {
 
 void legalize(Region& body, const RoutineOffer& offer) {
   for (const auto& argument : body.arguments) expect(argument->type.is_static(), kNotRefined);
+  mark_dropped_results(body);
   expand_ops(body, offer);
   split_complex(body);
   thread_through(body, Array({DType::kToken, {}}), has_effect);

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 
 #include "ir/factorization.h"
 #include "kernel/scalar_ops.h"
@@ -8,13 +9,14 @@ namespace reprise::stages {
 namespace {
 
 constexpr int64_t kMostThreads = 1024;
+constexpr int64_t kLeastElementsOfAThread = 4;
 constexpr int64_t kLoadsInFlight = 8;
 constexpr double kTypicalSweeps = 8;
 // Of a step or a round: what every thread waits for, and what each element takes.
 constexpr double kInstructionsOfAStep = 120;
 constexpr double kInstructionsOfAnElement = 8;
 
-// A block copies a matrix into shared memory, and calls prelude/factorizations.cuh.
+// A block copies a matrix into shared memory, and calls prelude/factorizations.cuh or spectra.cuh.
 class FactorizeStage {
  public:
   explicit FactorizeStage(StageWriter& writer)
@@ -25,28 +27,67 @@ class FactorizeStage {
         stack_(op_.operands[0]->type),
         rows_(stack_.dims[1]),
         columns_(stack_.dims[2]),
+        in_place_(op_.attributes.has("in_place")),
         threads_(writer.site.threads > 0 ? std::max<int64_t>(writer.site.threads, kWarpThreads)
                                          : choose_threads()) {}
 
   void emit() {
+    if (is_bisection(kind_)) return emit_bisection();
     writer_.begin(stack_.dims[0], threads_);
     Exprs arguments;
-    for (const auto& result : op_.results) {
-      const auto& [dtype, dims] = result->type;
-      const Expr cells =
-          matrices_.emplace_back(writer_.allocate_shared(dtype, dims[1] * shared_pitch(dims[2])));
-      arguments.push_back(
-          expr("RpMatrix<{}, {}, {}>{{{}}}", register_type(dtype), dims[1], dims[2], cells));
-    }
-    load();
+    for (const TensorType& type : working_types(kind_, stack_))
+      arguments.push_back(add_matrix(type));
+    load(writer_.tile());
     call(arguments);
-    for (const Value* output : writer_.stage.outputs) store(output);
+    if (!in_place_) {
+      for (const Value* output : writer_.stage.outputs) store(output);
+    }
     // In a loop kernel, the block's next matrix follows.
     writer_.barrier();
   }
 
  private:
-  bool is_jacobi() const { return kind_ >= Factorization::kTwoSidedJacobi; }
+  int64_t pitch(int64_t columns) const { return in_place_ ? columns : shared_pitch(columns); }
+
+  Expr add_matrix(const TensorType& stack) {
+    const auto& [dtype, dims] = stack;
+    const int64_t count = dims[1] * pitch(dims[2]);
+    const Expr cells = matrices_.emplace_back(
+        in_place_ ? expr("({} + {})", writer_.emitter.output_pointer(op_.result()),
+                         code_.value_of(writer_.tile() * count))
+                  : writer_.allocate_shared(dtype, count));
+    return expr("RpMatrix<{}, {}, {}, {}>{{{}}}", register_type(dtype), dims[1], dims[2],
+                pitch(dims[2]), cells);
+  }
+
+  // A block finds some of a matrix's values. Threads to spare make teams, which need fewer rounds.
+  void emit_bisection() {
+    const int64_t values = stack_.dims[0] * columns_;
+    const int64_t spare = writer_.site.threads > 0
+                              ? threads_ / values
+                              : writer_.multiprocessors * kResidentThreads / 4 / values;
+    const int64_t team =
+        spare < 4 ? 1 : std::bit_floor<uint64_t>(std::min<int64_t>(spare, kWarpThreads));
+    const int64_t parts = ceil_div(columns_ * team, threads_);
+    writer_.begin(stack_.dims[0] * parts, threads_);
+    const Index matrix = floor_div(writer_.tile(), parts);
+    const Expr diagonals = add_matrix(stack_);
+    load(matrix);
+    const Place own = writer_.place(
+        floor_div(floor_mod(writer_.tile(), parts) * threads_ + writer_.thread(), team), columns_);
+    const Expr value = code_.snapshot(
+        register_type(stack_.dtype),
+        expr("rp_bisect<{}, {}>(worker, {}, {})",
+             kind_ == Factorization::kSingularValues ? "true" : "false",
+             std::countr_zero<uint64_t>(team), diagonals, code_.value_of(own.position)));
+    code_.charge(kInstructionsOfAnElement * 2 *
+                 static_cast<double>(columns_ * bit_width(stack_.dtype)));
+    code_.when(both(own.valid, code_.within(floor_mod(writer_.thread(), team), 0, 0)), [&] {
+      code_.store(writer_.emitter.output_pointer(op_.result()), stack_.dtype,
+                  {matrix * columns_ + own.position}, {value});
+    });
+    writer_.barrier();
+  }
 
   // Fewer for each matrix where other matrices fill the multiprocessor.
   int64_t choose_threads() const {
@@ -56,31 +97,36 @@ class FactorizeStage {
           next_power_of_two(ceil_div(rows_ * columns_ * storage_bytes(stack_.dtype), 256));
       return std::clamp<int64_t>(wanted, kWarpThreads, kMostThreads / 2);
     }
-    const int64_t elements_each = is_jacobi() ? 4 : 16;
+    if (is_bisection(kind_))
+      return std::clamp<int64_t>(next_power_of_two(columns_), kWarpThreads, kMapThreads);
     const int64_t room = kResidentThreads / 2 / ceil_div(stack_.dims[0], writer_.multiprocessors);
-    const int64_t wanted = next_power_of_two(ceil_div(rows_ * columns_, elements_each));
-    return std::clamp<int64_t>(std::clamp(next_power_of_two(room), wanted / 4, wanted),
-                               kWarpThreads, kMostThreads);
+    const int64_t wanted = next_power_of_two(ceil_div(rows_ * columns_, kLeastElementsOfAThread));
+    const int64_t least = wanted / (is_jacobi(kind_) ? 4 : 16);
+    // Rows in registers take more of those than the largest block has.
+    const int64_t most = is_by_reflections(kind_) ? kMostThreads / 2 : kMostThreads;
+    return std::clamp<int64_t>(std::clamp(next_power_of_two(room), least, wanted), kWarpThreads,
+                               most);
   }
 
-  Expr cell(const Value* result, const Index& element) {
-    const int64_t columns = result->type.dims[2];
+  // An element of so many columns, which are the matrix's last.
+  Expr cell(size_t matrix, int64_t columns, const Index& element) {
+    const int64_t all = matrix == 0 ? columns_ : columns;
     const Index at =
-        floor_div(element, columns) * shared_pitch(columns) + floor_mod(element, columns);
-    return expr("{}[{}]", matrices_[result->index], code_.value_of(at));
+        floor_div(element, columns) * pitch(all) + floor_mod(element, columns) + (all - columns);
+    return expr("{}[{}]", matrices_[matrix], code_.value_of(at));
   }
 
-  void load() {
+  void load(const Index& matrix) {
     const int64_t count = rows_ * columns_;
     writer_.strided_loop(writer_.thread(), threads_, count, writer_.unrolling(1, kLoadsInFlight),
                          [&](const std::vector<Place>& places) {
                            Indices offsets;
                            for (const Place& place : places)
-                             offsets.push_back(writer_.tile() * count + place.position);
+                             offsets.push_back(matrix * count + place.position);
                            const Exprs elements = writer_.emitter.values(op_.operands[0], offsets);
                            for (size_t i = 0; i < places.size(); ++i) {
                              code_.when(places[i].valid, [&] {
-                               code_.assign(cell(op_.result(0), places[i].position), elements[i]);
+                               code_.assign(cell(0, columns_, places[i].position), elements[i]);
                              });
                            }
                          });
@@ -89,7 +135,7 @@ class FactorizeStage {
   void call(Exprs arguments) {
     const DType dtype = stack_.dtype;
     std::string function = strf("rp_lu<{}>", threads_);
-    if (is_jacobi()) arguments.push_back(writer_.allocate_shared(DType::kU32, 2));
+    if (is_jacobi(kind_)) arguments.push_back(writer_.allocate_shared(DType::kU32, 2));
     if (kind_ == Factorization::kCholesky) {
       function = strf("rp_cholesky<{}>", threads_);
       arguments.push_back(writer_.allocate_shared(dtype, columns_));
@@ -101,13 +147,19 @@ class FactorizeStage {
       const int64_t team =
           std::clamp<int64_t>(threads_ / next_power_of_two(columns_ / 2), 4, kWarpThreads);
       function = strf("rp_one_sided_jacobi<{}, {}>", threads_, team);
+    } else if (kind_ == Factorization::kSubstitution) {
+      function = strf("rp_substitute<{}>", threads_);
+    } else if (is_by_reflections(kind_)) {
+      function = strf("rp_{}diagonalize<{}>", kind_ == Factorization::kTridiagonal ? "tri" : "bi",
+                      threads_);
+      arguments.push_back(writer_.allocate_shared(dtype, (3 + threads_ / kWarpThreads) * columns_));
     }
     code_.call(expr("{}(worker, {})", function, listed(arguments)));
     // Elimination works on a third of the matrix, on average.
     const auto steps =
-        static_cast<double>(std::min(rows_, columns_)) * (is_jacobi() ? kTypicalSweeps : 1);
-    const auto elements =
-        static_cast<double>(ceil_div(rows_ * columns_, threads_)) * (is_jacobi() ? 2 : 1.0 / 3);
+        static_cast<double>(std::min(rows_, columns_)) * (is_jacobi(kind_) ? kTypicalSweeps : 1);
+    const auto elements = static_cast<double>(ceil_div(rows_ * columns_, threads_)) *
+                          (is_jacobi(kind_) ? 2 : 1.0 / 3);
     code_.charge(steps * (kInstructionsOfAStep + elements * kInstructionsOfAnElement));
   }
 
@@ -118,9 +170,11 @@ class FactorizeStage {
         writer_.thread(), threads_, count, kLoadsInFlight, [&](const std::vector<Place>& places) {
           for (const Place& place : places) {
             code_.when(place.valid, [&] {
-              code_.store(writer_.emitter.output_pointer(output), dtype,
-                          {writer_.tile() * count + place.position},
-                          {code_.snapshot(register_type(dtype), cell(output, place.position))});
+              code_.store(
+                  writer_.emitter.output_pointer(output), dtype,
+                  {writer_.tile() * count + place.position},
+                  {code_.snapshot(register_type(dtype),
+                                  cell(output->index, output->type.dims[2], place.position))});
             });
           }
         });
@@ -133,8 +187,8 @@ class FactorizeStage {
   const TensorType& stack_;
   int64_t rows_;
   int64_t columns_;
+  bool in_place_;
   int64_t threads_;
-  // One for each result.
   Exprs matrices_;
 };
 
