@@ -157,6 +157,7 @@ constexpr std::array kPipeline{
     in_loop_kernels_too(REPRISE_PASS(lower_select_and_scatter)),
     in_loop_kernels_too(REPRISE_PASS(clean_up)),
     REPRISE_PASS(fuse_pairwise_reductions, it.target.costs()),
+    REPRISE_PASS(reduce_in_stored_order, it.target.costs()),
     REPRISE_PASS(lay_out_scatters, it.target),
     REPRISE_PASS(clean_up),
     Pass{"fuse_matmul_epilogues", fuse_matmul_epilogues},

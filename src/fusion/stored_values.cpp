@@ -283,9 +283,13 @@ class Chooser {
 
     const bool repeats_little = (demand.elements - elements) * cost <= options_.free_instructions;
     const bool is_broadcast = demand.elements > demand.uses * elements;
-    if (is_broadcast) return cost <= 2 || (repeats_little && cost <= 64);
     // About what a GPU computes in the time that storing and loading the element would take.
     const double affordable = 12.0 * std::max(storage_bytes(value->type.dtype), 2);
+    if (is_broadcast) {
+      const bool is_cheaper_again = reads_no_more && !options_.on_chip &&
+                                    (demand.elements / elements - 1) * cost <= affordable;
+      return cost <= 2 || (repeats_little && cost <= 64) || is_cheaper_again;
+    }
     // A gather of a few elements repeats only those.
     const double repeated = std::min(demand.elements / elements - 1, 1.0);
     return (reads_no_more && repeated * cost <= affordable && !options_.on_chip) ||

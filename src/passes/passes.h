@@ -113,9 +113,13 @@ void lower_unit_reductions(Region& body);
 // stores no pairs. A reduction that one thread should make is marked `serial`.
 void fuse_pairwise_reductions(Region& body, const CostModel& costs);
 
+// Transposes in front of the maps that a large reduction reads move behind those, so that it can
+// read neighbouring elements.
+void reduce_in_stored_order(Region& body, const CostModel& costs);
+
 // Afterwards each other reduction is over adjacent axes, may repeat its initial value, and has
 // enough results to occupy the device or is short. Those that may be reordered are marked
-// `commutative`.
+// `commutative`, or `serial` if they are so short and many that a thread should make each.
 void lower_reductions(Region& body, const Target& target);
 
 // Top-k becomes maxima of groups, and sorts of the few groups that can hold the best.

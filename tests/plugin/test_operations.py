@@ -478,3 +478,70 @@ def test_a_factorization_is_a_step_of_a_loop_kernel(monkeypatch):
     assert "one kernel" in compiled.as_text()
     assert "kernel factorize" not in compiled.as_text()
     assert_allclose(found, on_cpu(settle, a @ a.mT), atol=1e-9)
+
+
+LOWERED_OTHERWISE = {
+    "short rows": ((300_000, 3), lambda x: (x.max(1), x.sum(1), x.argmin(1))),
+    "short, narrow columns": ((4000, 40, 5), lambda x: (jax.nn.softmax(x, 1), x.argmax(1))),
+    "short, wide columns": ((17, 300_000), lambda x: x.var(0)),
+    "long, narrow columns": ((8191, 2), lambda x: jnp.exp(x).sum(0)),
+    "maps of a transpose": ((1500, 2001), lambda x: jax.nn.logsumexp(2 * x.T * x[:, 0], 1)),
+    "maps of two orders": ((1700, 1700), lambda x: (x.T * x).sum(1)),
+    "short scans": ((3000, 12, 33, 3), lambda x: (lax.cummax(x, 2), lax.cumsum(x, 1, True))),
+    "a repeat": ((300_000, 5), lambda x: jnp.repeat(jnp.maximum(x, x[0]), 2, 1)),
+}
+
+
+@pytest.mark.parametrize("case", LOWERED_OTHERWISE)
+def test_reductions_scans_and_repeats_that_fill_a_gpu(case):
+    shape, function = LOWERED_OTHERWISE[case]
+    x = RNG.standard_normal(shape, np.float32)
+    found, expected = run(function, x)[0], on_cpu(function, x)
+    for ours, theirs in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        assert_allclose(ours, theirs, rtol=1e-4, atol=1e-4)
+
+
+def test_a_softmax_of_a_transpose_subtracts_the_very_maximum():
+    x = RNG.standard_normal((1500, 2001), np.float32)
+    found, _ = run(lambda x: jax.nn.softmax(x.T * np.float32(1.1e25)), x)
+    assert_array_equal(found, x.T == x.T.max(1, keepdims=True))
+
+
+def test_what_is_repeated_is_not_stored_first():
+    shape, function = LOWERED_OTHERWISE["a repeat"]
+    compiled = jax.jit(function).lower(jax.ShapeDtypeStruct(shape, np.float32)).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 1024
+
+
+@pytest.mark.parametrize(
+    "sizes", [[5, 0, 7], [0, 0, 90, 1, 0], [40], [1, 0, 0, 2, 0, 0, 0, 0], [17, 33, 3, 64, 0]]
+)
+@pytest.mark.parametrize(("dtype", "spare_rows"), [(np.float32, 0), (BF16, 9)])
+def test_a_ragged_dot_and_its_gradients(sizes, dtype, spare_rows):
+    rows = sum(sizes) + spare_rows
+    x, w, seed = (whole(*s, below=3) for s in ((rows, 24), (len(sizes), 24, 16), (rows, 16)))
+
+    def with_gradients(x, w, seed, sizes):
+        y, pull_back = jax.vjp(lambda x, w: lax.ragged_dot(x, w, sizes), x, w)
+        return y, *pull_back(seed)
+
+    found, _ = run(with_gradients, *(a.astype(dtype) for a in (x, w, seed)), np.int32(sizes))
+    member = np.repeat(np.arange(len(sizes) + 1), [*sizes, spare_rows])[:, None] == range(len(w))
+    expected = (
+        np.einsum("mg,mk,gkn->mn", member, x, w),
+        np.einsum("mg,mn,gkn->mk", member, seed, w),
+        np.einsum("mg,mk,mn->gkn", member, x, seed),
+    )
+    for ours, exact in zip(found, expected, strict=True):
+        assert_array_equal(ours, exact.astype(dtype))
+
+
+def test_ragged_dots_whose_sizes_differ_along_a_batch():
+    x, w = whole(2, 12, 5), whole(2, 3, 5, 4)
+    sizes = np.int32([[5, 0, 7], [1, 9, 0]])
+
+    def total(x, w):
+        return (jax.vmap(lax.ragged_dot)(x, w, sizes) ** 2).sum()
+
+    both = jax.value_and_grad(total, (0, 1))
+    jax.tree.map(assert_array_equal, run(both, x, w)[0], on_cpu(both, x, w))

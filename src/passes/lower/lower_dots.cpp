@@ -59,7 +59,7 @@ bool is_thin(const Side& lhs, const Side& rhs) {
   // At any size, so few products for each element that it moves leave it bound by memory.
   const int64_t narrow = std::min(sides[0], sides[1]);
   if (sides[2] <= kThinSide && narrow * sides[2] <= kMostFusedDepth * (narrow + sides[2]) &&
-      std::max(sides[0], sides[1]) > kMostThinProducts / kThinSide) {
+      lhs.size(lhs.batch) * std::max(sides[0], sides[1]) > kMostThinProducts / kThinSide) {
     return true;
   }
   return thinnest > kMostFusedDepth && thinnest < kThinSide &&

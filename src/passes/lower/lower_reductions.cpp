@@ -18,6 +18,11 @@ constexpr int64_t kElementsPerMultiprocessor = 20'000;
 constexpr int64_t kColumnsPerBlock = 256;
 // What one thread takes of a reduction that must keep its order.
 constexpr int64_t kOrderedPiece = 32;
+// With enough results, one thread takes a whole row or column up to this long.
+constexpr int64_t kLongestSerialRow = 4;
+constexpr int64_t kLongestSerialColumn = 64;
+// Such a row of results leaves lanes of a warp idle.
+constexpr int64_t kNarrowRow = 32;
 
 std::optional<Values> as_map(Builder& builder, const Op& op) {
   if (op.kind != OpKind::kReduce) return std::nullopt;
@@ -51,6 +56,10 @@ class ReductionLowering {
     }
     const std::optional<ReductionShape> shape = reduction_shape(op_);
     if (!shape) return make_axes_adjacent();
+    if (suits_one_thread(*shape)) {
+      op_.attributes = {{"dimensions", axes_}, {"serial", int64_t{1}}};
+      return std::nullopt;
+    }
     const int64_t pieces = pieces_wanted(*shape);
     if (pieces <= 1) return std::nullopt;
     return split(*shape, pieces);
@@ -105,6 +114,15 @@ class ReductionLowering {
     return reduce(reduce(inputs_, {run, axes_.end()}), {axes_.begin(), run});
   }
 
+  // Threads that shared so short a reduction would mostly be combining their parts. With few
+  // columns, most of a block would be idle too.
+  bool suits_one_thread(const ReductionShape& shape) const {
+    const bool is_narrow = shape.inner > 1 && shape.inner < kNarrowRow;
+    return commutative() && multiprocessors_ > 1 &&
+           shape.reduced <= (shape.inner == 1 ? kLongestSerialRow : kLongestSerialColumn) &&
+           shape.results() >= multiprocessors_ * (is_narrow ? 128 : 2048);
+  }
+
   int64_t pieces_wanted(const ReductionShape& shape) const {
     const auto [outer, reduced, inner] = shape;
     if (!commutative()) {
@@ -122,7 +140,7 @@ class ReductionLowering {
     }
     const int64_t blocks = outer * ceil_div(inner, kColumnsPerBlock);
     if (blocks >= multiprocessors_) return 1;
-    const int64_t least_rows = std::max<int64_t>(32, 8192 / inner);
+    const int64_t least_rows = std::max<int64_t>(32, 2048 / inner);
     return std::min(ceil_div(4 * multiprocessors_, blocks), reduced / least_rows);
   }
 

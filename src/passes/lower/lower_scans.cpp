@@ -191,12 +191,12 @@ struct ScanAxis {
   bool backwards = false;
 };
 
-std::optional<ScanAxis> axis_of_long_scan(const Op& op) {
+std::optional<ScanAxis> axis_of_scan(const Op& op, int64_t longest_direct) {
   if (op.kind != OpKind::kReduceWindow || counts_padding(op)) return {};
   const Attributes& attributes = op.attributes;
   const Dims& window = attributes.dims("window_dimensions");
   const int64_t length = product(window);
-  if (length <= 2 * kPiece || !all_are(attributes.dims("window_strides"), 1) ||
+  if (length <= longest_direct || !all_are(attributes.dims("window_strides"), 1) ||
       !all_are(attributes.dims("base_dilations"), 1) ||
       !all_are(attributes.dims("window_dilations"), 1)) {
     return std::nullopt;
@@ -231,7 +231,7 @@ void lower_scans(Region& body, const Machine& machine) {
   // Maps fuse with their neighbours, and can be divided in a loop. So the stage is for large scans
   // outside loops, of which maps would need copies or repeat loads.
   const Rule in_stages = [&](Builder& builder, Op& op) -> std::optional<Values> {
-    const std::optional<ScanAxis> along = axis_of_long_scan(op);
+    const std::optional<ScanAxis> along = axis_of_scan(op, kPiece / 2);
     if (!along || !simple_combiner(op.regions[0])) return std::nullopt;
     const TensorType& type = op.result()->type;
     const bool are_whole_rows = along->axis == type.rank() - 1 && type.dims.back() % kPiece == 0;
@@ -245,7 +245,7 @@ void lower_scans(Region& body, const Machine& machine) {
   };
   rewrite(body, in_stages, Reach::kThisRegion);
   rewrite(body, [](Builder& builder, Op& op) -> std::optional<Values> {
-    const std::optional<ScanAxis> along = axis_of_long_scan(op);
+    const std::optional<ScanAxis> along = axis_of_scan(op, 2 * kPiece);
     if (!along) return std::nullopt;
     return Scan(builder, op, along->axis, along->backwards)
         .scan({op.operands.begin(), op.operands.begin() + std::ssize(op.results)});
