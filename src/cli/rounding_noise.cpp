@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/hash.h"
+#include "ir/expand/expand.h"
 #include "ir/queries.h"
 
 namespace reprise::cli {
@@ -34,7 +35,8 @@ bool rounds(OpKind kind) {
 
 // Whether the op combines many terms with rounding, so that their order matters.
 bool accumulates(const Op& op) {
-  const bool solves = op.kind == OpKind::kCholesky || op.kind == OpKind::kTriangularSolve;
+  const bool solves =
+      op.kind == OpKind::kCholesky || op.kind == OpKind::kTriangularSolve || is_linalg_call(op);
   if (is_contraction(op) || solves || op.kind == OpKind::kFft) return true;
   const bool reduces = op.kind == OpKind::kReduce || op.kind == OpKind::kReduceWindow;
   return (reduces || is_scatter(op)) &&

@@ -1,7 +1,11 @@
 """Each factorisation is held to the backward error that LAPACK has on the same matrix."""
 
+import subprocess
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
+import jax_reprise
 import numpy as np
 import pytest
 from jax import lax
@@ -217,3 +221,14 @@ def test_a_triangular_solve_reads_only_its_triangle(n, sides, lower):
         a = np.where(inside, strict, np.where(np.eye(n), given, np.nan))
         x = lax.linalg.triangular_solve(a, b, left_side=True, lower=lower, unit_diagonal=unit)
         np.testing.assert_allclose((strict + meant * np.eye(n)) @ np.asarray(x), b, atol=1e-13)
+
+
+@pytest.mark.usefixtures("_in_blocks")
+def test_verify_allows_for_the_rounding_of_another_method(tmp_path):
+    def values(x):
+        return jnp.linalg.eigvalsh(x[..., :12]), jnp.linalg.svdvals(x)
+
+    program = tmp_path / "values.mlir"
+    program.write_text(jax.jit(values).lower(np.zeros((20, 12, 40), np.float32)).as_text())
+    command = Path(jax_reprise.plugin_path()).with_name("reprise")
+    subprocess.run([command, "verify", program], check=True)

@@ -504,7 +504,7 @@ def test_reductions_scans_and_repeats_that_fill_a_gpu(case):
 def test_a_softmax_of_a_transpose_subtracts_the_very_maximum():
     x = RNG.standard_normal((1500, 2001), np.float32)
     found, _ = run(lambda x: jax.nn.softmax(x.T * np.float32(1.1e25)), x)
-    assert_array_equal(found, x.T == x.T.max(1, keepdims=True))
+    assert_array_equal(found, np.equal(x.T, x.T.max(1, keepdims=True)))
 
 
 def test_what_is_repeated_is_not_stored_first():

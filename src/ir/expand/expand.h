@@ -14,6 +14,9 @@ std::optional<Values> expand_op(Builder& builder, const Op& op, const RoutineOff
 // The same as a function of the op's operands, without libraries.
 std::optional<Region> expanded_region(const Op& op);
 
+// Whether it is a custom call that factorizes a matrix, or solves a system.
+bool is_linalg_call(const Op& op);
+
 // Whether a custom call expands, and treats each index along this axis of its tensors on its own.
 bool is_batch_axis_of_call(const Op& call, int64_t axis);
 

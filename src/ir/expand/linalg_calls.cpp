@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "base/text.h"
+#include "ir/expand/expand.h"
 #include "ir/expand/families.h"
 #include "ir/expand/linalg.h"
 
@@ -277,3 +278,8 @@ int64_t linalg_batch_rank(const Op& op, std::string_view target) {
 }
 
 }  // namespace reprise::expand
+
+bool reprise::ir::is_linalg_call(const Op& op) {
+  return op.kind == OpKind::kCustomCall &&
+         expand::expansion_of(op.attributes.text("call_target_name")) != nullptr;
+}

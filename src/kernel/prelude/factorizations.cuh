@@ -5,9 +5,7 @@
 template <typename T, int kRows, int kColumns, int kPitch = kColumns | 1>
 struct RpMatrix {
   T* first;
-  RP_METHOD T& operator()(i32 row, i32 column) const {
-    return first[row * kPitch + column];
-  }
+  RP_METHOD T& operator()(i32 row, i32 column) const { return first[row * kPitch + column]; }
 };
 
 RP_FUNCTION float rp_root(float x) { return RP_MATH(sqrtf)(x); }
@@ -142,8 +140,8 @@ RP_FUNCTION void rp_lu(RpWorker worker, RpMatrix<T, kRows, kColumns> a,
   }
 }
 
-// The matrix is a lower triangle with right-hand sides beside it, which become the solutions. A warp
-// takes a few sides at a time, and each lane every 32nd row of them.
+// The matrix is a lower triangle with right-hand sides beside it, which become the solutions. A
+// warp takes a few sides at a time, and each lane every 32nd row of them.
 template <int kThreads, typename T, int kRows, int kColumns>
 RP_FUNCTION void rp_substitute(RpWorker worker, RpMatrix<T, kRows, kColumns> a) {
   const i32 kChunks = (kRows + 31) / 32, kWarps = kThreads / 32;

@@ -219,7 +219,8 @@ RP_FUNCTION T rp_bisect(RpWorker worker, RpMatrix<T, 2, kSize> diagonals, i32 in
   for (i32 unknown = kIsSingular ? kBits - 1 : kBits; unknown > 0; unknown -= kStep) {
     const i32 shift = unknown > kStep ? unknown - kStep : 0;
     const Key key = found | (digit % (Key(1) << (unknown - shift))) << shift;
-    if (key < ~bound || (key < bound && rp_count_below<kIsSingular>(diagonals, value_of(key)) <= index))
+    if (key < ~bound ||
+        (key < bound && rp_count_below<kIsSingular>(diagonals, value_of(key)) <= index))
       found = key;
     RP_UNROLL
     for (u32 mask = 1; mask < 1 << kDigit; mask *= 2) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <functional>
-#include <ranges>
 
 #include "base/error.h"
 #include "index/op_maps.h"
@@ -65,9 +64,10 @@ void mark_dropped_results(Region& body) {
   UseCounts uses = count_uses(body);
   const auto is_unused = [&](const Op& op) { return uses[op.result(0)] == 0; };
   const std::function<void(Region&)> visit = [&](Region& region) {
-    for (const auto& op : std::views::reverse(region.ops)) {
+    for (size_t i = region.ops.size(); i-- > 0;) {
+      Op* op = region.ops[i].get();
       for (Region& nested : op->regions) visit(nested);
-      if (op->kind == OpKind::kCustomCall && op->results.size() > 1 && is_unused(*op)) {
+      if (is_linalg_call(*op) && op->results.size() > 1 && is_unused(*op)) {
         op->attributes.set("drops_first_result", int64_t{1});
       } else if ((has_trait(op->kind, kElementwise) || is_view(op->kind)) && is_unused(*op)) {
         for (const Value* operand : op->operands) --uses[operand];
