@@ -30,7 +30,7 @@ _PORTABLE = {
 # Reprise reads what these become for CUDA, on any device.
 _AS_FOR_CUDA = {
     *("check", "debug_callback", "debug_print", "device_put", "eigh", "lu"),
-    *("lu_pivots_to_permutation", "pbroadcast", "pbroadcast_dynamic", "ragged_dot_general"),
+    *("pbroadcast", "pbroadcast_dynamic", "ragged_dot_general"),
 }
 # These run on the host, in jaxlib's LAPACK or in SciPy.
 _AS_FOR_CPU = {"geqp3", "hessenberg", "schur", "spsolve", "tridiagonal"}
@@ -141,6 +141,12 @@ def _lower_tridiagonal_solve(primitive: Any, ctx: Any, *operands: Any, **params:
     return linalg._linalg_ffi_lowering("cusparse_gtsv2_ffi")(ctx, *operands)
 
 
+def _lower_permutation(primitive: Any, ctx: Any, *operands: Any, **params: Any) -> Any:
+    """The call for CUDA is quicker, but the partitioner would gather its batch."""
+    is_alone = getattr(ctx.module_context.axis_context, "num_devices", None) == 1
+    return _lower_with("cuda" if is_alone else None, {})(primitive, ctx, *operands, **params)
+
+
 def _lower_ragged_all_to_all(_: Any, ctx: Any, *operands: Any, **params: Any) -> Any:
     """The sizes are known on the device alone, so each gathers all rows and picks its own."""
 
@@ -182,6 +188,7 @@ _OWN_RULES: dict[str, Rule] = {
     "eig": _lower_with("cpu", {"implementation": None}),
     "svd": _lower_with("cuda", {"algorithm": None}),
     "tridiagonal_solve": _lower_tridiagonal_solve,
+    "lu_pivots_to_permutation": _lower_permutation,
     "ragged_all_to_all": _lower_ragged_all_to_all,
     "pallas_call": _lower_pallas,
     "mpmd_map": _lower_pallas,
