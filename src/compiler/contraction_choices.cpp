@@ -1,8 +1,10 @@
 #include "compiler/contraction_choices.h"
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
+#include "index/op_maps.h"
 #include "passes/lower/generate_contractions.h"
 #include "stages/contract/tiles.h"
 
@@ -19,6 +21,19 @@ constexpr double kMostMicrosecondsOfBatches = 12;
 constexpr int64_t kShortSumBytes = 2 * kernel::kSharedLineBytes;
 // With fewer, the smaller tiles of contractions fill the card better.
 constexpr int64_t kFlashRowsPerMultiprocessor = 32;
+// A multiprocessor should hold so many blocks of a split sum, so that some are always loading.
+constexpr int64_t kResidentParts = 6;
+// The partial sums are at most this share of the operands' elements.
+constexpr int64_t kLeastTermsOfAPartialSum = 8;
+
+// Whether the stage does more for the operand than choose addresses.
+bool computes(const stages::Stage& stage, const Value* operand) {
+  while (std::ranges::count(stage.inputs, operand) == 0) {
+    if (!is_view(operand->op->kind)) return true;
+    operand = operand->op->operands[0];
+  }
+  return false;
+}
 
 }  // namespace
 
@@ -41,6 +56,31 @@ bool ContractionChoices::spares_steps(const Contraction& c) {
 
 void ContractionChoices::spare_preparing(const Contraction& c) {
   if (c.m <= kFewRows && !c.lhs_transposed) insist_on(c);
+}
+
+std::optional<Contraction> ContractionChoices::split(const Contraction& whole) {
+  const Machine machine = target_.machine();
+  const int64_t tiles = whole.batch * ceil_div(whole.m, kFewRows) * ceil_div(whole.n, kFewRows);
+  const int64_t thin = std::min(whole.m, whole.n);
+  if (mode_ == Contractions::kLibrary || !are_generated() || thin > kFewRows ||
+      stages::kMostSplit * tiles > machine.multiprocessors) {
+    return std::nullopt;
+  }
+  const int64_t staged =
+      std::clamp(whole.n, stages::kFragmentColumns, kFewRows) * storage_bytes(whole.dtype);
+  const int64_t fitting = std::min(machine.shared_bytes / kResidentParts / staged,
+                                   whole.k * tiles / (2 * machine.multiprocessors));
+  Contraction part = whole;
+  part.k = std::max<int64_t>(
+      std::bit_floor<uint64_t>(fitting),
+      next_power_of_two(kLeastTermsOfAPartialSum * std::max(thin, stages::kFragmentRows)));
+  part.whole_k = whole.k;
+  part.batch = whole.batch * part.parts();
+  // Fewer parts can be the blocks of a cluster.
+  if (part.parts() <= 2 * stages::kMostSplit || (*this)(whole)) return std::nullopt;
+  const auto [entry, is_new] = generated_.try_emplace(key_of(part));
+  if (is_new) entry->second = !stages::rank_tiles(part, {machine}).empty();
+  return entry->second ? std::optional(part) : std::nullopt;
 }
 
 bool ContractionChoices::insist_on(const Contraction& c) {
@@ -89,9 +129,22 @@ void ContractionChoices::add_rival(const std::vector<stages::Stage>& stages,
   const Contraction contraction = contraction_of(op);
   if (unrivalled_.contains(key_of(contraction))) return;
   problem.rival = passes::replaced_problem(op);
-  // cuDNN has most epilogues, but wants its weights prepared.
-  const bool has_epilogue = stages[0].ops.size() > 1 || !contraction.keeps_order();
-  problem.rival_kernels = has_epilogue || !contraction.window.empty() ? 1 : 0;
+  const CostModel costs = target_.costs();
+  const auto pass_us = [&](int64_t bytes) {
+    return costs.kernel_boundary() + costs.through_memory(2 * static_cast<double>(bytes));
+  };
+  const int64_t written = problem.outputs[0].bytes();
+  if (contraction.parts() > 1) {
+    // The library needs its operands stored, but no kernel to add up the parts of a split sum.
+    problem.rival_extra_us = -pass_us(written / 2);
+    for (const Value* operand : op.operands) {
+      if (computes(stages[0], operand)) problem.rival_extra_us += pass_us(operand->type.bytes());
+    }
+  } else if (stages[0].ops.size() > 1 || !contraction.keeps_order() ||
+             !contraction.window.empty()) {
+    // cuDNN has most epilogues, but wants its weights prepared.
+    problem.rival_extra_us = pass_us(written);
+  }
 }
 
 bool ContractionChoices::early_choices_stand() const {

@@ -25,6 +25,9 @@ class ContractionChoices {
   // So is one of few rows for which a library would need its rhs widened or moved in memory.
   void spare_preparing(const Contraction& contraction);
 
+  // A SumSplitter.
+  std::optional<Contraction> split(const Contraction& whole);
+
   // Whether any can be.
   bool are_generated() const {
     return mode_ == Contractions::kGenerated ||

@@ -56,9 +56,13 @@ void fuse_convolution_epilogues(Lowering& it) {
                  [&](const Contraction& one) { return it.contractions.spares_steps(one); });
 }
 
-void fuse_matmul_epilogues(Lowering& it) {
+void split_sums_of_matmuls(Lowering& it) {
   for (const Contraction& one : products_with_rhs_to_prepare(it.body))
     it.contractions.spare_preparing(one);
+  split_long_sums(it.body, [&](const Contraction& one) { return it.contractions.split(one); });
+}
+
+void fuse_matmul_epilogues(Lowering& it) {
   fuse_epilogues(it.body, OpKind::kMatmul, it.target, std::ref(it.contractions));
 }
 
@@ -82,6 +86,7 @@ void form_loop_kernels(Lowering& it) {
     ContractionChoices contractions(
         target, target.machine().tensor_cores ? Contractions::kGenerated : Contractions::kLibrary);
     Lowering inner{it.module, target, it.options, contractions, std::move(body)};
+    inner.is_in_loop_kernel = true;
     for (const Pass& pass : pipeline()) {
       if (pass.lowers_to_stages) pass.run(inner);
     }
@@ -153,13 +158,14 @@ constexpr std::array kPipeline{
     Pass{"use_flash_attention", fuse_large_attention},
     in_loop_kernels_too(REPRISE_PASS(lower_dots, it.target)),  // Makes reductions.
     in_loop_kernels_too(REPRISE_PASS(lower_top_k, it.target)),  // Makes sorts and reductions.
-    in_loop_kernels_too(REPRISE_PASS(lower_sorts, it.target)),
+    in_loop_kernels_too(REPRISE_PASS(lower_sorts, it.target, it.is_in_loop_kernel)),
     in_loop_kernels_too(REPRISE_PASS(lower_select_and_scatter)),
     in_loop_kernels_too(REPRISE_PASS(clean_up)),
     REPRISE_PASS(fuse_pairwise_reductions, it.target.costs()),
     REPRISE_PASS(reduce_in_stored_order, it.target.costs()),
     REPRISE_PASS(lay_out_scatters, it.target),
     REPRISE_PASS(clean_up),
+    Pass{"split_long_sums", split_sums_of_matmuls},
     Pass{"fuse_matmul_epilogues", fuse_matmul_epilogues},
     in_loop_kernels_too(REPRISE_PASS(lower_reductions, it.target)),
     REPRISE_PASS(hoist_invariant_layouts),
@@ -181,7 +187,7 @@ constexpr std::array kPipeline{
 std::span<const Pass> pipeline() { return kPipeline; }
 
 size_t passes_before_matmuls() {
-  return std::ranges::find(kPipeline, &fuse_matmul_epilogues, &Pass::run) - kPipeline.begin();
+  return std::ranges::find(kPipeline, &split_sums_of_matmuls, &Pass::run) - kPipeline.begin();
 }
 
 }  // namespace reprise::compiler

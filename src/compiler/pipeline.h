@@ -23,10 +23,11 @@ struct Lowering {
   Origins origins{module};
   std::vector<Kernel> loop_kernels;
   std::vector<Attention> attention;
+  bool is_in_loop_kernel = false;
 
   Lowering clone() const {
-    return {module,  target,       options,  contractions, clone_region(body),
-            origins, loop_kernels, attention};
+    return {module,  target,       options,   contractions,     clone_region(body),
+            origins, loop_kernels, attention, is_in_loop_kernel};
   }
 };
 

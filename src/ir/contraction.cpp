@@ -35,7 +35,8 @@ bool Contraction::keeps_order() const {
 }
 
 void add_attributes(const Contraction& contraction, Attributes& attributes) {
-  attributes.set("sizes", Dims{contraction.batch, contraction.m, contraction.n, contraction.k});
+  attributes.set("sizes", Dims{contraction.batch, contraction.m, contraction.n, contraction.k,
+                               contraction.whole_k});
   attributes.set("exchanged",
                  Dims{contraction.lhs_transposed, contraction.rhs_transposed, contraction.swapped});
   for_each_list(contraction,
@@ -52,6 +53,7 @@ Contraction contraction_of(const Op& op) {
                           .k = sizes[3],
                           .lhs_transposed = exchanged[0] != 0,
                           .rhs_transposed = exchanged[1] != 0,
+                          .whole_k = sizes[4],
                           .swapped = exchanged[2] != 0};
   for_each_list(contraction,
                 [&](const char* name, Dims& list) { list = op.attributes.dims(name); });

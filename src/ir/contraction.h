@@ -17,6 +17,9 @@ struct Contraction {
   int64_t k = 1;
   bool lhs_transposed = false;
   bool rhs_transposed = false;
+  // If not 0, the operands have so many terms, and a batch of `batch / parts()`. Each product here
+  // is of one part of such a sum, and the last part is padded with zeros.
+  int64_t whole_k = 0;
 
   // With a window it is a convolution: lhs is [images, image..., channels], m counts the output's
   // pixels, and k is [window..., channels].
@@ -33,6 +36,8 @@ struct Contraction {
   Dims product_dims;
   Dims order;
 
+  int64_t operand_k() const { return whole_k > 0 ? whole_k : k; }
+  int64_t parts() const { return whole_k > 0 ? ceil_div(whole_k, k) : 1; }
   int64_t taps() const { return product(window); }
   int64_t channels() const { return k / taps(); }
   // Whether element [batch, m, n] of the product is that of the result.

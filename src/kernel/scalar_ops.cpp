@@ -335,7 +335,9 @@ Expr convert(DType from, DType to, const Expr& value) {
     return expr("rp_saturate<{0}>({1}, ({0}){2}ull, ({0}){3}ull)", register_type(to), wide,
                 is_signed(to) ? ~highest : 0, highest);
   }
-  if (to >= DType::kF32) return expr("({}){}", register_type(to), wide);
+  // bf16 is held as a float, and has every integer of 8 bits.
+  if (to >= DType::kF32 || (to == DType::kBF16 && is_integer(from) && bit_width(from) <= 8))
+    return expr("({}){}", register_type(to), wide);
   if (from == DType::kF32 || bit_width(from) <= 16) return round_to(to, expr("(float){}", wide));
   const bool long_integer = is_integer(from) && bit_width(from) == 64;
   return round_to(to,

@@ -27,9 +27,10 @@ struct KernelProblem {
   std::vector<std::string> variant_names;
   // Without vectors or unrolling: no candidate, but what the candidates are checked against.
   Kernel plain;
-  // What a library would be asked instead, at the price of so many more kernels around its call.
+  // What a library would be asked instead, and the time of the kernels that this would add or
+  // spare.
   std::optional<LibraryProblem> rival;
-  int rival_kernels = 0;
+  double rival_extra_us = 0;
 };
 
 // In place of a variant's number.

@@ -67,10 +67,11 @@ void check_library_convolution(const Checker& check) {
 
 void check_generated_contraction(const Checker& check) {
   const Contraction c = contraction_of(check.op());
-  const int64_t lhs = c.window.empty() ? c.batch * c.m * c.k
-                                       : c.m / product(c.output) * product(c.image) * c.channels();
+  const int64_t terms = c.batch / c.parts() * c.operand_k();
+  const int64_t lhs =
+      c.window.empty() ? terms * c.m : c.m / product(c.output) * product(c.image) * c.channels();
   expect_storage(check, "the lhs", check.operand(0), c.dtype, lhs);
-  expect_storage(check, "the rhs", check.operand(1), c.dtype, c.batch * c.k * c.n);
+  expect_storage(check, "the rhs", check.operand(1), c.dtype, terms * c.n);
   check.expect_equal("the product's size", c.batch * c.m * c.n, product(c.product_dims));
   check.expect_equal("the result's shape", pick(c.product_dims, c.order), check.result().dims);
 }
@@ -89,12 +90,14 @@ void check_loop_kernel(const Checker& check) {
 
 void check_sort_pass(const Checker& check) {
   check.expect_equal("the rank of the rows", 2, check.operand(0).rank());
-  Types pairs;
+  const bool by_key = check.op().attributes.has("by_key");
+  Types arguments;
   for (int64_t i = 0; i < check.operand_count(); ++i) {
     check.expect_equal("the shape of the rows", check.operand(0).dims, check.operand(i).dims);
-    pairs.insert(pairs.end(), 2, {check.operand(i).dtype, {}});
+    arguments.insert(arguments.end(), by_key ? 1 : 2, {check.operand(i).dtype, {}});
   }
-  check.expect_region(0, "the comparator", pairs, {kPredicate});
+  const Types results = by_key ? types_of(check.op().regions[0].results) : Types{kPredicate};
+  check.expect_region(0, by_key ? "the key" : "the comparator", arguments, results);
   check.expect_results(types_of(check.op().operands));
 }
 

@@ -82,7 +82,7 @@ void BlockCache::keep(int64_t bytes) {
 
 void BlockCache::reclaim(bool may_wait) {
   // The thread of a stream would wait for itself.
-  if (may_wait && !Worker::is_any_this_thread()) runs_.wait();
+  if (may_wait && !Worker::is_any_this_thread() && !runs_.wait()) throw Interrupted();
   release_down_to(0);
 }
 

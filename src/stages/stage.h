@@ -91,6 +91,8 @@ struct Tiles {
   int64_t split = 1;
   // Whether each four warps multiply together, with both operands in shared memory.
   bool by_groups = false;
+  // Whether an rhs of int8 stays so in shared memory, and is widened as warps read it.
+  bool keeps_bytes = false;
 };
 
 // One way to spread a stage over threads.

@@ -20,12 +20,6 @@ double chosen_time_us(const ProblemResult& result) {
   return result.chosen ? result.candidates[*result.chosen].time_us.value_or(0) : INFINITY;
 }
 
-// Each is a map that reads and writes the result once.
-double kernels_around_rival_us(const KernelProblem& problem, const CostModel& costs) {
-  const auto bytes = static_cast<double>(problem.outputs[0].bytes());
-  return problem.rival_kernels * (costs.kernel_boundary() + costs.through_memory(2 * bytes));
-}
-
 // Whatever can change a choice, so that none is taken from a process that had other options.
 std::string settings_of(const TuneOptions& options) {
   std::string settings = strf("{} scratch_limit={} candidates={} redzones={}",
@@ -136,8 +130,8 @@ void Tuner::consult_rivals(const std::vector<KernelProblem>& problems,
     const auto& rival = problems[i].rival;
     if (!rival) continue;
     // No library is asked to beat less.
-    const double quickest = model.prices().library_call + model.prices().dependent_kernel +
-                            kernels_around_rival_us(problems[i], model);
+    const double quickest =
+        model.prices().library_call + model.prices().dependent_kernel + problems[i].rival_extra_us;
     if (times[i] <= quickest || !accepts(*rival)) continue;
     if (std::isinf(times[i])) {
       choices[i] = kRivalIsFaster;
@@ -149,7 +143,7 @@ void Tuner::consult_rivals(const std::vector<KernelProblem>& problems,
   const std::vector<const ProblemResult*> results = solve(tasks, true);
   for (size_t j = 0; j < searched.size(); ++j) {
     const size_t i = searched[j];
-    if (chosen_time_us(*results[j]) + kernels_around_rival_us(problems[i], model) < times[i]) {
+    if (chosen_time_us(*results[j]) + problems[i].rival_extra_us < times[i]) {
       choices[i] = kRivalIsFaster;
     }
   }

@@ -99,6 +99,24 @@ TEST_F(ContractionPlans, SoAreLargeOnesForFewRows) {
   EXPECT_EQ(plan.arena_bytes, 0);
 }
 
+TEST_F(ContractionPlans, ALongSumOfFewResultsIsSplitUnlessTheLibraryWins) {
+  for (const int64_t k : {160'001, 160'008}) {
+    for (const int64_t axis : {0, 1}) {
+      w = OpWriter();
+      const auto operand = [&](int64_t across) {
+        return w.whole_numbers({DType::kF32, axis == 0 ? Dims{2, k, across} : Dims{2, across, k}},
+                               -1, 1);
+      };
+      const Tensor sums =
+          dot(w, operand(5), axis + 1, w.map("multiply", operand(12), 2), axis + 1, 1, DType::kF32);
+      target.rivals_win = false;
+      EXPECT_THAT(kinds_if_right({sums}), ElementsAre("contraction", "columns"));
+      target.rivals_win = true;
+      EXPECT_THAT(kinds_if_right({sums}), ElementsAre("map", "library"));
+    }
+  }
+}
+
 TEST_F(ContractionPlans, ALayerIsOneKernelAndReadsAConcatenationInPlace) {
   const Tensor x = numbers({20, 32});
   const Tensor joined = w.concatenate({layer(x, 16), layer(x, 24)}, 1);
@@ -188,7 +206,7 @@ TEST_F(ContractionPlans, BlocksClaimAMultiprocessorInAChainButNotOnBranches) {
 // The variants of the first random programs.
 std::vector<Kernel> sample_kernels(VariantTarget& target, uint64_t seeds, std::string& prelude) {
   std::vector<Kernel> kernels;
-  for (const auto write : {random_matmul, random_window, random_attention}) {
+  for (const auto write : {random_matmul, random_quantised, random_window, random_attention}) {
     for (uint64_t seed = 0; seed < seeds; ++seed) {
       target.size = random_card_size(seed);
       prelude = compiler::compile(formats::parse_stablehlo(write(seed).text, "sample.mlir"), target,
@@ -211,6 +229,8 @@ const Strings kWays = {"rp_multiply<kRp_bf16>",
                        "*(RpWords*)(worker.shared",
                        "= RpWords{{",
                        "rp_shared_of",
+                       "rp_widen_terms<kRp_bf16>",
+                       "rp_widen_columns<kRp_f16>",
                        "rp_join_halves",
                        "attention_"};
 const Strings kWaysOfGroups = {"kRp_bf16, true>", "kRp_bf16, false>", "kRp_f16, true>",

@@ -128,6 +128,19 @@ TestProgram random_matmul(uint64_t seed) {
              w.dice.percent(25) ? DType::kF32 : dtype)));
 }
 
+TestProgram random_quantised(uint64_t seed) {
+  OpWriter w(seed);
+  const DType dtype = seed % 2 == 0 ? DType::kBF16 : DType::kF16;
+  const auto rhs_axis = static_cast<int64_t>(seed / 2 % 2);
+  const int64_t k = is_deep(seed) ? w.dice.between(2500, 4000) : w.dice.between(100, 700);
+  Dims rhs(2, w.dice.between(33, is_deep(seed) ? 48 : 150));
+  rhs[rhs_axis] = k;
+  rhs[1] = round_up(rhs[1], 16);
+  const Tensor weights = w.convert(w.whole_numbers({DType::kI8, rhs}, -128, 127), dtype);
+  const Tensor lhs = random_operand(w, {dtype, {w.dice.between(16, 50), rhs[rhs_axis]}});
+  return w.finish(random_consumers(w, dot(w, lhs, 1, weights, rhs_axis, 0, DType::kF32)));
+}
+
 TestProgram random_window(uint64_t seed) {
   OpWriter w(seed);
   const DType dtype = is_broad(seed) ? DType::kBF16 : random_dtype(w.dice);

@@ -19,6 +19,8 @@ inline int random_card_size(uint64_t seed) {
 
 // Each has one contraction, with random layouts, producers and consumers.
 TestProgram random_matmul(uint64_t seed);
+// Weights of int8, with every value.
+TestProgram random_quantised(uint64_t seed);
 TestProgram random_window(uint64_t seed);
 // Two products with a reduction of rows between them.
 TestProgram random_attention(uint64_t seed);

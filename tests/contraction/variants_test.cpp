@@ -64,6 +64,9 @@ class RandomContractions : public DeviceTest {
 #define REPRISE_SHARE(share)                                                                       \
   TEST_P(RandomContractions, Matmuls##share) { check_seeds(random_matmul, "contraction", share); } \
   TEST_P(RandomContractions, Windows##share) { check_seeds(random_window, "contraction", share); } \
+  TEST_P(RandomContractions, Quantised##share) {                                                   \
+    check_seeds(random_quantised, "contraction", share);                                           \
+  }                                                                                                \
   TEST_P(RandomContractions, Attention##share) {                                                   \
     check_seeds(random_attention, "attention", share);                                             \
   }

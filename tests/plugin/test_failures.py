@@ -94,6 +94,17 @@ def test_ctrl_c_ends_each_kind_of_wait(python, wait):
     assert done.stderr.rstrip().endswith("KeyboardInterrupt")
 
 
+def test_ctrl_c_ends_a_wait_for_memory(python):
+    done = python(f"""{PRELUDE}
+        huge = jax.jit(lambda x: jnp.full((2**20, 2**19), x)).lower(jnp.float32(1)).compile()
+        one = jnp.float32(1)
+        x = endless(one)
+        threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+        huge(one)
+    """)
+    assert done.stderr.rstrip().endswith("KeyboardInterrupt")
+
+
 def test_an_exception_ends_the_process_while_a_loop_goes_on(python):
     done = python(f"""{PRELUDE}
         x = endless(1.0)

@@ -81,7 +81,8 @@ def test_a_radix_sort_is_stable(dtype, shape, scale):
 @pytest.mark.parametrize("dtype", [np.float32, BF16, np.float64, np.int32, np.uint8])
 @pytest.mark.parametrize(
     ("rows", "length", "k"),
-    [(1, 100_003, 37), (70, 3001, 5), (2, 30_000, 9000), (300, 64, 2), (3, 9, 9)],
+    [(1, 100_003, 37), (70, 3001, 5), (2, 30_000, 9000), (300, 64, 2), (3, 9, 9)]
+    + [(200_001, 3, 2), (30_000, 16, 4), (5000, 130, 8), (9, 40, 1), (3000, 200, 150)],
 )
 def test_top_k_takes_the_earlier_of_equals(dtype, rows, length, k):
     x = awkward((rows, length), dtype)
@@ -367,13 +368,33 @@ def test_many_short_rows_are_sorted_by_packed_keys(dtype, shape, axis):
         return jnp.sort(x, axis), jnp.argsort(x, axis, descending=True), lax.top_k(last, 20)
 
     x = awkward(shape, dtype)
-    found, compiled = run(sorts, x)
-    assert bool(re.search(r"sort_steps tensor<\w+xui(32|64)>", compiled.as_text())) == (
-        x.itemsize <= 4
-    )
+    found, _ = run(sorts, x)
+    # Neither packed keys nor positions are stored for a plain sort.
+    if x.itemsize <= 4:
+        assert temporaries(run(lambda x: jnp.sort(x, axis), x)[1]) < 1.1 * x.nbytes
     for ours, expected in zip(*map(jax.tree.leaves, (found, on_cpu(sorts, x))), strict=True):
         assert_array_equal(np.float64(ours), np.float64(expected))
         assert_array_equal(np.signbit(np.float64(ours)), np.signbit(np.float64(expected)))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, BF16, np.float16])
+@pytest.mark.parametrize(
+    ("spec", "lhs", "rhs"),
+    [
+        ("km,kn->mn", (100_003, 32), (100_003, 33)),
+        ("mk,kn->mn", (4, 200_001), (200_001, 16)),
+        ("bmk,bnk->bmn", (3, 9, 65_544), (3, 11, 65_544)),
+        ("km,kn->mn", (20_000, 58), (20_000, 200)),
+    ],
+)
+def test_a_long_sum_of_few_results_is_exact(dtype, spec, lhs, rhs):
+    a, b = whole(*lhs, below=2), whole(*rhs, below=2)
+    found, _ = run(
+        lambda a, b: jnp.einsum(spec, a, b * 2, preferred_element_type=np.float32),
+        a.astype(dtype),
+        b.astype(dtype),
+    )
+    assert_array_equal(found, np.einsum(spec, a, b * 2, optimize=True))
 
 
 @pytest.mark.parametrize("reverse", [False, True])

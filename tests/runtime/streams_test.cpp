@@ -131,12 +131,33 @@ TEST_P(Streams, ProgramsAndMemoryAreReleasedWhileALoopRuns) {
       const auto stream = open_stream();
       looping.enqueue(stream, {endless, out});
       other.reset();
+      const std::byte* address = memory.get();
       memory.reset();
+      // What cannot be freed yet serves again, so that allocating in a loop needs no more room.
+      memory = device().allocate(kMoreThanIsKept);
+      EXPECT_TRUE(memory.get() == address || !device().is_looping());
+      memory.reset();
+      memory = device().allocate(kMoreThanIsKept + 1);
       stream->cancel();
       EXPECT_THROW(stream->wait(), Cancelled);
       EXPECT_EQ(words_of(looping.run({array_of({0})})[0]), Words{7});
     }
   }
+}
+
+// The driver loads no kernel while a loop runs.
+TEST_P(Streams, ACancelReachesALoopThatALoadWaitsFor) {
+  Executable looping(device(), endless_unless_zero());
+  const Addresses endless{place({1})};
+  const Addresses out{place({0})};
+  const auto stream = open_stream();
+  looping.enqueue(stream, {endless, out});
+  auto other = std::async(std::launch::async,
+                          [&] { return Executable(device(), increment()).run({array_of({1})}); });
+  other.wait_for(std::chrono::milliseconds(200));
+  stream->cancel();
+  EXPECT_THROW(stream->wait(), Cancelled);
+  EXPECT_EQ(words_of(other.get()[0]), Words{2});
 }
 
 TEST_P(Streams, ABlockingRunIsCancelledFromAnotherThread) {

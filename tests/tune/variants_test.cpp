@@ -30,7 +30,7 @@ class Variants : public TunerTest {
                           .outputs = {{DType::kF32, {3}}, {DType::kI32, {}}},
                           .variants = variants,
                           .plain = sum_kernel(kUpwards, ";"),
-                          .rival_kernels = rival_kernels};
+                          .rival_extra_us = rival_extra_us};
     if (rival_us > 0) problem.rival = kSmallMatmul;
     for (int i = 0; i < std::ssize(variants); ++i) {
       problem.variant_names.push_back(strf("v{}", i));
@@ -48,7 +48,7 @@ class Variants : public TunerTest {
   tune::ProblemResult result;
   int launches = 0;
   double rival_us = 0;
-  int rival_kernels = 0;
+  double rival_extra_us = 0;
 };
 
 TEST_P(Variants, AnotherOrderPassesAndFaultsDoNot) {
@@ -81,7 +81,7 @@ TEST_P(Variants, AreCachedButNotForDeterministicRuns) {
 TEST_P(Variants, LoseOnlyToARivalThatIsFasterWithItsKernels) {
   rival_us = 89.5;
   EXPECT_EQ(choose(honest), kRivalIsFaster);
-  rival_kernels = 1;
+  rival_extra_us = 1;
   EXPECT_EQ(choose(honest), 1);
 }
 

@@ -17,8 +17,6 @@ constexpr double kMicrosecondsBesideADisplay = 50'000;
 constexpr double kSlowMemoryBytesPerUs = 2e5;
 constexpr int64_t kFlagPageBytes = 4096;
 constexpr int64_t kCacheLineBytes = 64;
-// With more than this waiting to be freed, new memory waits for it.
-constexpr int64_t kMostUnreleasedBytes = int64_t{256} << 20;
 
 // Streams of another priority do not share a hardware queue with the work that waits for them.
 Stream create_urgent_stream() {
@@ -158,11 +156,15 @@ void Context::copy_now(std::byte* to, const std::byte* from, int64_t bytes) cons
   REPRISE_CU(cuStreamSynchronize, urgent_stream_.get());
 }
 
-void Context::in_turn(CUstream stream, const std::function<void()>& launch) const {
-  const std::scoped_lock lock(cooperating_);
-  REPRISE_CU(cuStreamWaitEvent, stream, last_cooperative_.get(), 0);
-  launch();
-  REPRISE_CU(cuEventRecord, last_cooperative_.get(), stream);
+void Context::launch(CUstream stream, WorkKind kind, const std::function<void()>& put) const {
+  const auto in_turn = [&] {
+    if (!kind.is_cooperative) return put();
+    const std::scoped_lock lock(cooperating_);
+    REPRISE_CU(cuStreamWaitEvent, stream, last_cooperative_.get(), 0);
+    put();
+    REPRISE_CU(cuEventRecord, last_cooperative_.get(), stream);
+  };
+  kind.has_loop ? gate_.launch_loop(stream, std::ref(in_turn)) : in_turn();
 }
 
 void Context::enter() const { REPRISE_CU(cuCtxSetCurrent, handle_); }
@@ -188,18 +190,21 @@ OutOfMemory Context::out_of_memory(int64_t bytes) const {
 
 DeviceMemory Context::allocate(int64_t bytes) const {
   enter();
-  if (gate_.unreleased_bytes() > kMostUnreleasedBytes) gate_.finish_releases();
-  CUdeviceptr pointer = 0;
-  // Atomics on narrow elements touch the whole word.
-  const CUresult result = driver().cuMemAlloc(&pointer, round_up(std::max<int64_t>(bytes, 1), 4));
-  if (result == CUDA_ERROR_OUT_OF_MEMORY) throw out_of_memory(bytes);
-  check(result, "cuMemAlloc");
-  return {std::bit_cast<std::byte*>(pointer), [this, bytes](std::byte* address) {
-            const auto free = [this](std::byte* freed) {
-              drain();
-              driver().cuMemFree(device_pointer(freed));
-            };
-            gate_.release_when_safe({address, free}, bytes);
+  DeviceMemory block = gate_.take_back(bytes);
+  if (!block) {
+    CUdeviceptr pointer = 0;
+    // Atomics on narrow elements touch the whole word.
+    const CUresult result = driver().cuMemAlloc(&pointer, round_up(std::max<int64_t>(bytes, 1), 4));
+    if (result == CUDA_ERROR_OUT_OF_MEMORY) throw out_of_memory(bytes);
+    check(result, "cuMemAlloc");
+    block = {std::bit_cast<std::byte*>(pointer), [this](std::byte* address) {
+               drain();
+               driver().cuMemFree(device_pointer(address));
+             }};
+  }
+  std::byte* address = block.get();
+  return {address, [this, bytes, block = std::move(block)](std::byte* /*address*/) mutable {
+            gate_.free_when_safe(std::move(block), bytes);
           }};
 }
 

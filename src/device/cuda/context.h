@@ -68,9 +68,15 @@ class Context {
   // See Queue::follow_default_stream().
   void follow_default_stream(CUstream stream, CUevent event) const;
 
-  // For work with a cooperative kernel, which `launch` puts on the stream. It starts after all such
-  // work before it, since two grids that were each half resident would wait for ever.
-  void in_turn(CUstream stream, const std::function<void()>& launch) const;
+  struct WorkKind {
+    // It starts after all such work before it, since two grids that were each half resident would
+    // wait for ever.
+    bool is_cooperative = false;
+    // See ReleaseGate.
+    bool has_loop = false;
+  };
+  // For work that `put` puts on the stream.
+  void launch(CUstream stream, WorkKind kind, const std::function<void()>& put) const;
 
   ReleaseGate& gate() const { return gate_; }
 

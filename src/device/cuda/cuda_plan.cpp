@@ -101,9 +101,9 @@ class CudaRecording final : public Recording {
 
   void launch_on(CUstream stream) {
     device_.context.enter();
-    const auto launch = [this, stream] { REPRISE_CU(cuGraphLaunch, executable_.get(), stream); };
-    const auto in_turn = [&] { cooperative_ ? device_.context.in_turn(stream, launch) : launch(); };
-    has_loops_ ? device_.context.gate().launch_loop(stream, std::ref(in_turn)) : in_turn();
+    device_.context.launch(stream, {cooperative_, has_loops_}, [this, stream] {
+      REPRISE_CU(cuGraphLaunch, executable_.get(), stream);
+    });
     ++device_.launched;
   }
 

@@ -33,7 +33,7 @@ CudaQueue::CudaQueue(const Context& context, MemoryPool& pool, std::optional<voi
 CudaQueue::~CudaQueue() {
   driver().cuCtxSetCurrent(context_.handle());
   driver().cuStreamSynchronize(stream_);
-  context_.gate().forget(stream_);
+  if (is_borrowed()) context_.gate().forget(stream_);
   for (const Stream& own : streams_) {
     if (own) context_.gate().forget(own.get());
   }

@@ -9,6 +9,9 @@ namespace reprise::cuda {
 namespace {
 
 constexpr std::chrono::seconds kLoadersPatience(1);
+// With more than this waiting to be released, new memory waits for it, but only so long.
+constexpr int64_t kMostUnreleasedBytes = int64_t{256} << 20;
+constexpr std::chrono::seconds kAllocatorsPatience(1);
 constexpr std::chrono::microseconds kPauseBetweenQueries(200);
 
 // Asking a stream that is being captured would break its capture.
@@ -94,12 +97,37 @@ void ReleaseGate::release_when_safe(std::shared_ptr<void> resource, int64_t byte
   release_if_safe(lock);
 }
 
-void ReleaseGate::finish_releases() {
+void ReleaseGate::free_when_safe(DeviceMemory block, int64_t bytes) {
   std::unique_lock lock(mutex_);
-  while (!unreleased_.empty() && pollers_ == 0 && are_loops_running()) {
+  unfreed_.emplace(bytes, std::move(block));
+  unreleased_bytes_ += bytes;
+  release_if_safe(lock);
+}
+
+DeviceMemory ReleaseGate::take_back(int64_t bytes) {
+  std::unique_lock lock(mutex_);
+  if (auto same = unfreed_.extract(bytes)) {
+    unreleased_bytes_ -= bytes;
+    return std::move(same.mapped());
+  }
+  if (unreleased_bytes_ <= kMostUnreleasedBytes) return nullptr;
+  const auto deadline = std::chrono::steady_clock::now() + kAllocatorsPatience;
+  while (!are_loops_long_ && only_loops_hold_up_releases()) {
+    are_loops_long_ = std::chrono::steady_clock::now() > deadline;
     changed_.wait_for(lock, kPauseBetweenQueries);
   }
   release_if_safe(lock);
+  return nullptr;
+}
+
+void ReleaseGate::finish_releases() {
+  std::unique_lock lock(mutex_);
+  while (only_loops_hold_up_releases()) changed_.wait_for(lock, kPauseBetweenQueries);
+  release_if_safe(lock);
+}
+
+bool ReleaseGate::only_loops_hold_up_releases() {
+  return has_releases() && pollers_ == 0 && are_loops_running();
 }
 
 bool ReleaseGate::are_loops_running() {
@@ -110,9 +138,11 @@ bool ReleaseGate::are_loops_running() {
 }
 
 void ReleaseGate::release_if_safe(std::unique_lock<std::mutex>& lock) {
-  if (unreleased_.empty() || pollers_ > 0 || are_loops_running()) return;
+  if (!has_releases() || pollers_ > 0 || are_loops_running()) return;
   std::vector<std::shared_ptr<void>> released = std::exchange(unreleased_, {});
+  for (auto& [bytes, block] : std::exchange(unfreed_, {})) released.push_back(std::move(block));
   unreleased_bytes_ = 0;
+  are_loops_long_ = false;
   ++releasers_;
   lock.unlock();
   released.clear();

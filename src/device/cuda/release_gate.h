@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "device/cuda/driver.h"
+#include "device/device.h"
 
 namespace reprise::cuda {
 
@@ -39,7 +40,11 @@ class ReleaseGate {
 
   // Releases it now or, while such runs last, after them. It holds so many bytes of the GPU's.
   void release_when_safe(std::shared_ptr<void> resource, int64_t bytes = 0);
-  int64_t unreleased_bytes() const { return unreleased_bytes_; }
+  // The same for a block that has no user left. Until then it can be taken back.
+  void free_when_safe(DeviceMemory block, int64_t bytes);
+  // A block of that size, or null. Then new memory is needed, so if much is waiting to be released,
+  // this first gives the loops a moment to end.
+  DeviceMemory take_back(int64_t bytes);
   // Waits for the loops, and releases what they have held up. It does not wait for a graph that
   // polls, which may be waiting for this very thread.
   void finish_releases();
@@ -50,8 +55,10 @@ class ReleaseGate {
     int launching = 0;
   };
 
-  // The mutex must be held for these. The second lets go of it while it releases.
+  // The mutex must be held for these. The last lets go of it while it releases.
   bool are_loops_running();
+  bool has_releases() const { return !unreleased_.empty() || !unfreed_.empty(); }
+  bool only_loops_hold_up_releases();
   void release_if_safe(std::unique_lock<std::mutex>& lock);
 
   std::mutex mutex_;
@@ -63,8 +70,12 @@ class ReleaseGate {
   // The streams that have not been seen idle since they were given a loop.
   std::map<CUstream, Loops> loops_;
   std::atomic<uint64_t> last_loop_ = 0;
-  std::atomic<int64_t> unreleased_bytes_ = 0;
+  int64_t unreleased_bytes_ = 0;
   std::vector<std::shared_ptr<void>> unreleased_;
+  // By size.
+  std::multimap<int64_t, DeviceMemory> unfreed_;
+  // Whether the loops have outlasted a wait since the last release. They may be endless.
+  bool are_loops_long_ = false;
 };
 
 }  // namespace reprise::cuda

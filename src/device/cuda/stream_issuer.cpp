@@ -80,12 +80,8 @@ class StreamIssuer::Run {
     Launch& launch = queue_.launch();
     launch.set(parts_, thunk, bindings_);
     if (launch.blocks == 0) return;
-    const auto onto = [&] { launch.onto(stream); };
-    const auto in_turn = [&] {
-      launch.cooperative ? parts_.context.in_turn(stream, onto) : onto();
-    };
-    is_loop_kernel(thunk) ? parts_.context.gate().launch_loop(stream, std::ref(in_turn))
-                          : in_turn();
+    parts_.context.launch(stream, {launch.cooperative, is_loop_kernel(thunk)},
+                          [&] { launch.onto(stream); });
   }
 
   void issue(const Thunk& thunk, const CopyThunk& /*work*/, CUstream stream) {

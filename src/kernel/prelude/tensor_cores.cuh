@@ -45,6 +45,11 @@ RP_FUNCTION u32 rp_narrowed(float low, float high) {
   return rp_bits(rp_round_bf16(low)) >> 16 | rp_bits(rp_round_bf16(high));
 }
 
+template <RpOperands kOperands>
+RP_FUNCTION u32 rp_widen_bytes(u32 word) {
+  return rp_narrowed<kOperands>((i8)word, (i8)(word >> 16));
+}
+
 RP_FUNCTION RpWords rp_gather_columns_16(RpWorker worker, const u8* row) {
   // A cluster's threads are fibers of one thread of the system.
   static thread_local const u8* cluster[8][256];
@@ -129,6 +134,25 @@ RP_FUNCTION u32 rp_narrowed(float low, float high) {
   return word;
 }
 
+// Bytes 0 and 2, as signed numbers. Conversions are slow, so a byte becomes the low bits of a
+// float, from which its offset is then subtracted. bf16 has room for seven bits: there the sign
+// goes into the offset.
+template <RpOperands kOperands>
+RP_FUNCTION u32 rp_widen_bytes(u32 word) {
+  u32 pair;
+  if (kOperands == kRp_f16) {
+    asm("sub.f16x2 %0, %1, %2;"
+        : "=r"(pair)
+        : "r"((word & 0x00FF00FFu) ^ 0x64806480u), "r"(0x64806480u));
+  } else {
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;"
+        : "=r"(pair)
+        : "r"((word & 0x00800080u) | 0x43004300u), "r"(0xBF80BF80u),
+          "r"((word & 0x007F007Fu) | 0x43004300u));
+  }
+  return pair;
+}
+
 // Each lane names a row of 8 narrow columns in shared memory.
 RP_FUNCTION RpWords rp_gather_columns_16(RpWorker, const u8* row) {
   RpWords words;
@@ -185,4 +209,40 @@ RP_FUNCTION RpWords rp_moved(RpWords words) {
   RP_UNROLL
   for (int i = 0; i < 4; ++i) words.at[i] |= rp_unknown_zero();
   return words;
+}
+
+// From 8 terms of int8 in shared memory.
+template <RpOperands kOperands>
+RP_FUNCTION RpWords rp_widen_terms(const u8* first) {
+  const RpVector<u32, 2> bytes = *(const RpVector<u32, 2>*)first;
+  RpWords words;
+  RP_UNROLL
+  for (int i = 0; i < 4; ++i) {
+    const u32 half = bytes.at[i / 2] >> i % 2 * 16;
+    words.at[i] = rp_widen_bytes<kOperands>(rp_join_halves(half, 0, half >> 8, 0));
+  }
+  return words;
+}
+
+// The even or the odd columns, where each element of 16 bits is two columns of int8.
+template <RpOperands kOperands>
+RP_FUNCTION RpWords rp_widen_columns(RpWords pairs, i32 odd) {
+  RP_UNROLL
+  for (int i = 0; i < 4; ++i) pairs.at[i] = rp_widen_bytes<kOperands>(pairs.at[i] >> 8 * odd);
+  return pairs;
+}
+
+// Turns the sums of the even and the odd ones of 16 columns into those of the first and last 8.
+// Lane t of a row has had columns 4t to 4t + 3, and gets the two pairs that start at 2t and 8 + 2t.
+RP_FUNCTION void rp_interleave_columns(RpWorker worker, RpSums& first, RpSums& second) {
+  const u32 own = worker.thread % 4;
+  const RpSums even = first, odd = second;
+  RP_UNROLL
+  for (int i = 0; i < 8; ++i) {
+    const RpSums& from = i % 2 == 0 ? even : odd;
+    const u32 mask = own ^ (i / 4 * 2 + own / 2);
+    const u32 low = rp_shuffle(worker, rp_bits(from.at[i & 2]), mask);
+    const u32 high = rp_shuffle(worker, rp_bits(from.at[(i & 2) + 1]), mask);
+    (i < 4 ? first : second).at[i % 4] = rp_f32(own % 2 == 0 ? low : high);
+  }
 }

@@ -150,6 +150,24 @@ void generate_contractions(Region& body, const ContractionPolicy& wanted) {
   });
 }
 
+void split_long_sums(Region& body, const SumSplitter& split) {
+  rewrite(body, [&](Builder& builder, Op& op) -> std::optional<Values> {
+    if (op.kind != OpKind::kMatmul) return std::nullopt;
+    const std::optional<Contraction> whole = describe(matmul_problem(op));
+    std::optional<Contraction> part = whole ? split(*whole) : std::nullopt;
+    if (!part) return std::nullopt;
+    part->product_dims = {whole->batch, part->parts(), whole->m, whole->n};
+    part->order = iota_dims(4);
+    Attributes attributes = op.attributes;
+    add_attributes(*part, attributes);
+    Value* products = builder.add_one(OpKind::kContraction, op.operands,
+                                      {DType::kF32, part->product_dims}, attributes);
+    const TensorType& type = op.result()->type;
+    return Values{
+        builder.reshape(builder.convert(builder.sum(products, {1}), type.dtype), type.dims)};
+  });
+}
+
 LibraryProblem replaced_problem(const Op& contraction) {
   if (contraction_of(contraction).window.empty()) return matmul_problem(contraction);
   return convolution_problem(contraction);

@@ -96,63 +96,20 @@ Values sort_short_rows(Builder& builder, const Values& rows, const Region& compa
   return with_comparator(builder, OpKind::kSortSteps, rows, comparator, {{"group", network.group}});
 }
 
-// A function of scalars, for each element of the rows. Null unless it only maps and has constants.
-Value* for_each_element(Builder& builder, const Region& function, const Values& rows) {
-  const Dims& dims = rows[0]->type.dims;
-  ValueMap made;
-  for (const auto& argument : function.arguments) made[argument.get()] = rows[argument->index];
-  for (const auto& op : function.ops) {
-    Values operands;
-    for (const Value* operand : op->operands) {
-      // It may be captured.
-      const Array* splat = known_splat(operand);
-      operands.push_back(splat != nullptr ? builder.splat(*splat, dims) : made[operand]);
-    }
-    if (has_trait(op->kind, kElementwise) && std::ranges::count(operands, nullptr) == 0) {
-      made[op->result()] =
-          builder.add_one(op->kind, operands, {op->result()->type.dtype, dims}, op->attributes);
-    }
-  }
-  return made[function.results[0]];
-}
-
 // A network calls its comparator for each element dozens of times. So each key is worked out once,
 // and joins its position in one integer, which also makes the sort stable. The elements follow.
 std::optional<Values> sort_packed_keys(Builder& builder, const Values& rows,
                                        const Region& comparator, const CostModel& costs) {
   const Dims& matrix = rows[0]->type.dims;
-  if (matrix[1] > kLongestNetwork || !gains_from_packed_keys(matrix, costs)) return std::nullopt;
+  // Fewer elements may become a step of another kernel, which has no shared memory for the keys.
+  if (matrix[1] > kLongestNetwork || product(matrix) <= costs.elements_of_a_launch())
+    return std::nullopt;
   const std::optional<Region> key = radix_key(comparator);
-  Value* keys = key ? for_each_element(builder, *key, rows) : nullptr;
-  if (keys == nullptr || bit_width(keys->type.dtype) > 32) return std::nullopt;
-  const TensorType words{bit_width(keys->type.dtype) > 16 ? DType::kU64 : DType::kU32, matrix};
-  const int place_bits = bit_width(words.dtype) / 2;
-  Value* packed =
-      builder.map(OpKind::kOr, {builder.map(OpKind::kShiftLeft, {builder.convert(keys, words.dtype),
-                                                                 builder.splat(words, place_bits)}),
-                                builder.iota(words, 1)});
-  Region less;
-  const Values pair{less.add_argument({words.dtype, {}}), less.add_argument({words.dtype, {}})};
-  less.results = {Builder(less).compare("LT", pair[0], pair[1])};
-  packed = sort_short_rows(builder, {packed}, less, costs)[0];
-
-  const TensorType places{DType::kI32, matrix};
-  Value* within = builder.map(OpKind::kAnd, {builder.convert(packed, places.dtype),
-                                             builder.splat(places, kLongestNetwork - 1)});
-  Value* starts =
-      builder.map(OpKind::kMultiply,
-                  {builder.iota(places, 0), builder.splat(places, static_cast<double>(matrix[1]))});
-  Value* order = builder.map(OpKind::kAdd, {starts, within});
-  Values sorted;
-  for (Value* row : rows) {
-    // As for argsort.
-    const Op* iota = defined_by(row, OpKind::kIota);
-    const bool is_position = iota != nullptr && iota->attributes.integer("iota_dimension") == 1 &&
-                             is_integer(row->type.dtype);
-    sorted.push_back(is_position ? builder.convert(within, row->type.dtype)
-                                 : builder.take(builder.reshape(row, {product(matrix)}), order));
-  }
-  return sorted;
+  if (!key || bit_width(key->results[0]->type.dtype) > 32) return std::nullopt;
+  const int64_t bytes = 2 * std::max(storage_bytes(key->results[0]->type.dtype), 2);
+  return with_comparator(
+      builder, OpKind::kSortSteps, rows, *key,
+      {{"group", quickest_network(matrix, bytes, costs).group}, {"by_key", int64_t{1}}});
 }
 
 // A stable merge sort. The first pass sorts tiles, and each later one merges pairs of sorted runs.
@@ -217,7 +174,18 @@ std::optional<Values> sort_by_radix(Builder& builder, const Values& rows, const 
   return radix_sort(builder, rows, *key);
 }
 
-Values lower_sort(Builder& builder, const Op& op, const Target& target) {
+// Whether it holds argsort's positions, in 64 bits where 32 would do.
+bool has_wide_positions(const Op& sort, size_t operand, UseCounts& uses_by_comparator) {
+  const Op* iota = defined_by(sort.operands[operand], OpKind::kIota);
+  const TensorType& type = sort.operands[operand]->type;
+  const Values arguments = sort.regions[0].argument_values();
+  return iota != nullptr && is_integer(type.dtype) && bit_width(type.dtype) == 64 &&
+         type.dims[iota->attributes.integer("iota_dimension")] <= INT32_MAX &&
+         uses_by_comparator[arguments[2 * operand]] == 0 &&
+         uses_by_comparator[arguments[2 * operand + 1]] == 0;
+}
+
+Values lower_sort(Builder& builder, const Op& op, const Target& target, bool is_in_loop_kernel) {
   const TensorType& type = op.result()->type;
   const int64_t axis = op.attributes.integer("dimension");
   const int64_t length = type.dims[axis];
@@ -225,38 +193,43 @@ Values lower_sort(Builder& builder, const Op& op, const Target& target) {
   const Dims order = concat(other_axes(type.rank(), {axis}), {axis});
   const Dims matrix = {type.elements() / length, length};
 
+  Region less = clone_region(op.regions[0]);
+  UseCounts uses = count_uses(op.regions[0]);
   Values rows;
-  for (Value* operand : op.operands) {
+  for (size_t i = 0; i < op.operands.size(); ++i) {
+    Value* operand = op.operands[i];
+    if (has_wide_positions(op, i, uses)) {
+      operand = builder.convert(operand, DType::kI32);
+      less.arguments[2 * i]->type.dtype = less.arguments[2 * i + 1]->type.dtype = DType::kI32;
+    }
     rows.push_back(builder.reshape(builder.transpose(operand, order), matrix));
   }
+  const CostModel costs = target.costs();
   if ((element_bytes(rows) + storage_bytes(DType::kI32)) * kFewestMergeThreads > kTileBytes) {
-    rows = sort_positions(builder, rows, op.regions[0]);
-  } else if (auto by_keys = sort_packed_keys(builder, rows, op.regions[0], target.costs())) {
-    rows = std::move(*by_keys);
+    rows = sort_positions(builder, rows, less);
   } else if (op.attributes.has("has_no_ties") && fits_a_block(length, element_bytes(rows))) {
-    rows = sort_short_rows(builder, rows, op.regions[0], target.costs());
+    rows = sort_short_rows(builder, rows, less, costs);
+  } else if (auto by_keys =
+                 is_in_loop_kernel ? std::nullopt : sort_packed_keys(builder, rows, less, costs)) {
+    rows = std::move(*by_keys);
   } else if (fits_a_block(length, element_bytes(rows) + storage_bytes(DType::kI32))) {
     rows.push_back(builder.iota({DType::kI32, matrix}, 1));
-    rows = sort_short_rows(builder, rows, stable_comparator(op.regions[0]), target.costs());
+    rows = sort_short_rows(builder, rows, stable_comparator(less), costs);
     rows.pop_back();
-  } else if (auto sorted = sort_by_radix(builder, rows, op.regions[0], target)) {
+  } else if (auto sorted = sort_by_radix(builder, rows, less, target)) {
     rows = std::move(*sorted);
   } else {
-    rows = sort_long_rows(builder, rows, op.regions[0]);
+    rows = sort_long_rows(builder, rows, less);
   }
-  for (Value*& row : rows) {
-    row =
-        builder.transpose(builder.reshape(row, pick(type.dims, order)), inverse_permutation(order));
+  for (size_t i = 0; i < rows.size(); ++i) {
+    Value* row = builder.reshape(rows[i], pick(type.dims, order));
+    rows[i] = builder.convert(builder.transpose(row, inverse_permutation(order)),
+                              op.result(i)->type.dtype);
   }
   return rows;
 }
 
 }  // namespace
-
-bool gains_from_packed_keys(const Dims& matrix, const CostModel& costs) {
-  // Packing and gathering are two more kernels, and positions have 32 bits.
-  return product(matrix) > costs.elements_of_a_launch() && product(matrix) <= INT32_MAX;
-}
 
 // The factors over the time of one copy are those seen on an H200.
 double sort_microseconds(const Dims& matrix, int64_t element_bytes, const CostModel& costs) {
@@ -275,10 +248,10 @@ double sort_microseconds(const Dims& matrix, int64_t element_bytes, const CostMo
   return quickest_network(matrix, element_bytes, costs).microseconds;
 }
 
-void lower_sorts(Region& body, const Target& target) {
+void lower_sorts(Region& body, const Target& target, bool is_in_loop_kernel) {
   rewrite(body, [&](Builder& builder, Op& op) -> std::optional<Values> {
     if (op.kind != OpKind::kSort) return std::nullopt;
-    return lower_sort(builder, op, target);
+    return lower_sort(builder, op, target, is_in_loop_kernel);
   });
 }
 

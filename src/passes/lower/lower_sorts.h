@@ -11,7 +11,4 @@ inline constexpr int64_t kLongestNetwork = 2048;
 // An estimate for sorting each row of a matrix by comparisons.
 double sort_microseconds(const Dims& matrix, int64_t element_bytes, const CostModel& costs);
 
-// Whether a network over these rows is quicker with a comparator of one key than with a tie-break.
-bool gains_from_packed_keys(const Dims& matrix, const CostModel& costs);
-
 }  // namespace reprise::passes

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "ir/builder.h"
 #include "passes/lower/comparators.h"
@@ -14,6 +15,11 @@ constexpr int64_t kLeastFanOut = 4;
 constexpr int64_t kMostFanOut = 256;
 // Of comparing two candidates, and counting the verdict.
 constexpr double kInstructionsOfARank = 6;
+// Of one round of selection: for each candidate, and for each row.
+constexpr double kInstructionsOfALook = 12;
+constexpr double kInstructionsOfARound = 40;
+// Each round is two reductions of the same kernel.
+constexpr int64_t kMostRounds = 8;
 constexpr int64_t kCandidateBytes = 8;
 
 // Matrices of integer keys, and of the places that they came from. A larger key is better, and then
@@ -43,19 +49,36 @@ class TopK {
   }
 
   double tree_us(int64_t length, int64_t fan_out) const {
-    if (is_a_root(length, fan_out)) return std::min(sorting_us(length), ranking_us(length));
+    if (is_a_root(length, fan_out))
+      return std::min({sorting_us(length), ranking_us(length), selecting_us(length)});
     return 2 * costs_.kernel_boundary() +
            costs_.through_memory(4 * static_cast<double>(rows_ * length)) +
            tree_us(ceil_div(length, fan_out), fan_out) + tree_us(k_ * fan_out, 0);
   }
 
+  // Sorting and ranking first write the candidates to memory, and read them again.
+  double storing_us(int64_t length) const {
+    return costs_.through_memory(static_cast<double>(2 * rows_ * length * kCandidateBytes));
+  }
+
   double sorting_us(int64_t length) const {
-    return sort_microseconds({rows_, length}, kCandidateBytes, costs_);
+    return sort_microseconds({rows_, length}, kCandidateBytes, costs_) + storing_us(length);
+  }
+
+  // With few rows the rounds would wait for each other, and long ones would be read again.
+  double selecting_us(int64_t length) const {
+    if (k_ > kMostRounds || length > kLongestNetwork || costs_.multiprocessors() == 1 ||
+        (k_ > 1 && rows_ * length <= costs_.elements_of_a_launch())) {
+      return INFINITY;
+    }
+    const double round = kInstructionsOfALook * static_cast<double>(length) + kInstructionsOfARound;
+    return costs_.kernel_boundary() + costs_.spread(static_cast<double>(rows_ * k_) * round, 0);
   }
 
   double ranking_us(int64_t length) const {
     const double pairs = static_cast<double>(rows_ * length) * static_cast<double>(length + k_);
-    return 3 * costs_.kernel_boundary() + costs_.spread(kInstructionsOfARank * pairs, 0);
+    return 3 * costs_.kernel_boundary() + costs_.spread(kInstructionsOfARank * pairs, 0) +
+           storing_us(length);
   }
 
   Candidates descend(Value* keys, int64_t fan_out) {
@@ -113,11 +136,72 @@ class TopK {
 
   Candidates best_of(const Candidates& all, bool are_in_place) {
     const int64_t length = all.keys->type.dims[1];
+    if (selecting_us(length) < std::min(sorting_us(length), ranking_us(length)))
+      return by_selecting(all);
     // A block of a loop kernel has no idle multiprocessors to spread the pairs over.
-    const bool ranks = costs_.multiprocessors() > 1 && ranking_us(length) < sorting_us(length);
-    const bool prefers_keys =
-        length > kLongestNetwork || gains_from_packed_keys({rows_, length}, costs_);
-    return ranks ? by_ranking(all) : by_sorting(all, are_in_place && prefers_keys);
+    if (costs_.multiprocessors() > 1 && ranking_us(length) < sorting_us(length))
+      return by_ranking(all);
+    if (length > kLongestNetwork) return by_sorting(all, are_in_place);
+    return bit_width(all.keys->type.dtype) <= 32 ? by_sorting_words(all, are_in_place)
+                                                 : by_sorting(all, false);
+  }
+
+  // Each round takes the best candidate among those that are worse than the last round's.
+  Candidates by_selecting(const Candidates& all) {
+    const TensorType& keys = all.keys->type;
+    const TensorType& places = all.places->type;
+    const auto best_among = [&](Value* eligible, Value* values, const Array& worst, OpKind best) {
+      if (eligible != nullptr) {
+        values =
+            builder_.map(OpKind::kSelect, {eligible, values, builder_.splat(worst, keys.dims)});
+      }
+      return builder_.reduce({values, builder_.constant(worst)}, {1},
+                             combiner_region(best, values->type.dtype))[0];
+    };
+    const auto along_rows = [&](Value* one) { return builder_.broadcast(one, keys.dims, {0}); };
+    Array latest({places.dtype, {}});
+    latest.set_bits(0, INT32_MAX);
+    Values best_keys;
+    Values best_places;
+    Value* is_left = nullptr;
+    for (int64_t round = 0; round < k_; ++round) {
+      Value* key = best_among(is_left, all.keys, lowest_of(keys.dtype), OpKind::kMaximum);
+      Value* ties = builder_.compare("EQ", all.keys, along_rows(key));
+      if (is_left != nullptr) ties = builder_.map(OpKind::kAnd, {ties, is_left});
+      Value* place = best_among(ties, all.places, latest, OpKind::kMinimum);
+      is_left = is_better(builder_, {along_rows(key), along_rows(place)}, all);
+      best_keys.push_back(builder_.reshape(key, {rows_, 1}));
+      best_places.push_back(builder_.reshape(place, {rows_, 1}));
+    }
+    return {builder_.concatenate(best_keys, 1), builder_.concatenate(best_places, 1)};
+  }
+
+  // Sorts one unsigned word for each candidate: how far its key is below the highest possible one,
+  // and after that its place.
+  Candidates by_sorting_words(const Candidates& all, bool are_in_place) {
+    const DType key = all.keys->type.dtype;
+    const bool is_short = are_in_place && bit_width(key) <= 16;
+    const DType half = is_short ? DType::kU16 : DType::kU32;
+    const DType word = is_short ? DType::kU32 : DType::kU64;
+    const auto with = [&](OpKind kind, Value* values, double number) {
+      return builder_.map(kind, {values, builder_.splat(values->type, number)});
+    };
+    const double flipped = std::ldexp(1, bit_width(half) - (is_signed(key) ? 1 : 0)) - 1;
+    Value* ranks = with(OpKind::kXor, builder_.convert(all.keys, half), flipped);
+    Value* words = builder_.map(
+        OpKind::kOr, {with(OpKind::kShiftLeft, builder_.convert(ranks, word), bit_width(half)),
+                      builder_.convert(all.places, word)});
+    std::vector<Region> regions(1);
+    const Values pair{regions[0].add_argument({word, {}}), regions[0].add_argument({word, {}})};
+    regions[0].results = {Builder(regions[0]).compare("LT", pair[0], pair[1])};
+    words = builder_.add(
+        OpKind::kSort, {words}, {words->type},
+        {{"dimension", int64_t{1}}, {"is_stable", int64_t{1}}, {"has_no_ties", int64_t{1}}},
+        std::move(regions))[0];
+    words = builder_.slice(words, {0, 0}, {rows_, k_});
+    ranks = builder_.convert(with(OpKind::kShiftRightLogical, words, bit_width(half)), half);
+    return {builder_.convert(with(OpKind::kXor, ranks, flipped), key),
+            builder_.convert(builder_.convert(words, half), DType::kI32)};
   }
 
   // A sort's ties stay in order, so a large one may compare the keys alone, which is quicker.

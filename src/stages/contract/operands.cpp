@@ -28,10 +28,6 @@ bool Operand::is_in_device_memory() const {
                               [&](const Value* one) { return on_chip.contains(one); });
 }
 
-bool Operand::interleaves_taps() const {
-  return contraction_.taps() > 1 && contraction_.channels() % chunk_length(contraction_.dtype) == 0;
-}
-
 // Counting in steps keeps neighbouring elements neighbours.
 Place Operand::confine(const Index& position, int64_t count, bool readable) {
   const Expr valid = code_.within(position, 0, count - 1);
@@ -59,9 +55,12 @@ Place Operand::locate(const Cell& cell, bool readable) {
   const int64_t extent = is_lhs ? c.m : c.n;
   const Index across = inside(cell.row_or_column, extent);
   Index k = inside(cell.term, c.k);
+  const Index batch = floor_div(cell.batch, c.parts());
+  const int64_t batches = c.batch / c.parts();
+  if (c.parts() > 1) k = inside(floor_mod(cell.batch, c.parts()) * c.k + k, c.whole_k);
   Index tap = floor_div(k, c.channels());
   Index channel = floor_mod(k, c.channels());
-  if (interleaves_taps()) {
+  if (interleaves_taps(c)) {
     const int64_t chunk = chunk_length(c.dtype);
     tap = floor_mod(floor_div(k, chunk), c.taps());
     channel = floor_div(k, chunk * c.taps()) * chunk + floor_mod(k, chunk);
@@ -79,9 +78,9 @@ Place Operand::locate(const Cell& cell, bool readable) {
     }
     offset = offset * c.channels() + channel;
   } else if (is_lhs ? !c.lhs_transposed : c.rhs_transposed) {
-    offset = linearize({cell.batch, across, k}, {c.batch, extent, c.k});
+    offset = linearize({batch, across, k}, {batches, extent, c.operand_k()});
   } else {
-    offset = linearize({cell.batch, k, across}, {c.batch, c.k, extent});
+    offset = linearize({batch, k, across}, {batches, c.operand_k(), extent});
   }
   return {offset, valid};
 }
@@ -180,6 +179,10 @@ Exprs Operand::values(const Cells& cells) {
       elements[i] = code_.let(type, expr("{} ? {} : ({})0", valid[i], elements[i], type));
   }
   return elements;
+}
+
+bool interleaves_taps(const Contraction& contraction) {
+  return contraction.taps() > 1 && contraction.channels() % chunk_length(contraction.dtype) == 0;
 }
 
 Cells along_terms(const Cell& first, DType dtype) {

@@ -41,10 +41,6 @@ class Operand {
   // Only then can asynchronous copies read it.
   bool is_in_device_memory() const;
 
-  // Whether a window's taps take turns chunk by chunk, so that a block which has part of the sum
-  // reads few channels of a pixel many times.
-  bool interleaves_taps() const;
-
  private:
   // With `readable`, a place that is not valid still lies within the tensor.
   Place confine(const Index& position, int64_t count, bool readable);
@@ -59,6 +55,10 @@ class Operand {
   Side side_;
   const Value* value_;
 };
+
+// Whether a window's taps take turns chunk by chunk, so that a block which has part of the sum
+// reads few channels of a pixel many times.
+bool interleaves_taps(const Contraction& contraction);
 
 // A run's cells, from this one on.
 Cells along_terms(const Cell& first, DType dtype);

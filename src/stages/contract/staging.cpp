@@ -21,19 +21,56 @@ void put_run(CodeWriter& code, const Index& offset, const Expr& words) {
   code.assign(expr("*(RpWords*)(worker.shared + {})", offset_value(code, offset)), words);
 }
 
+// Null unless the stage widens its rhs from int8 to 16 bits, and does nothing else to it.
+const Value* bytes_of_rhs(const Stage& stage) {
+  const Value* value = stage.contraction->operands[1];
+  if (storage_bytes(value->type.dtype) != 2) return nullptr;
+  while (std::ranges::count(stage.inputs, value) == 0) {
+    const OpKind kind = value->op->kind;
+    if (kind != OpKind::kReshape && kind != OpKind::kConvert) break;
+    value = value->op->operands[0];
+    if (kind == OpKind::kConvert) return value->type.dtype == DType::kI8 ? value : nullptr;
+  }
+  return nullptr;
+}
+
+// Nothing unless the value lies in an input, in whole and aligned runs along one of its axes.
+std::optional<RhsLayout> layout_in_runs(const Stage& stage, const PrivateValues& privates,
+                                        const Value* value) {
+  const Site anywhere;
+  StageWriter probe(stage, privates, anywhere, {});
+  const Contraction c = contraction_of(*stage.contraction);
+  Operand rhs(probe, c, Operand::Side::kRhs, value);
+  const DType dtype = value->type.dtype;
+  const int64_t run = run_length(dtype);
+  const Index batch = probe.code.index("batch", c.batch);
+  const auto any = [&](const char* name, int64_t count, int64_t step) {
+    return probe.code.index(name, ceil_div(count, step)) * step;
+  };
+  if (rhs.address(along_terms({batch, any("column", c.n, 1), any("terms", c.k, run)}, dtype))) {
+    return RhsLayout::kTermsLast;
+  }
+  if (rhs.address(along_columns({batch, any("columns", c.n, run), any("term", c.k, 1)}, dtype))) {
+    return RhsLayout::kColumnsLast;
+  }
+  return std::nullopt;
+}
+
 // What is one piece in memory stays one in shared memory: copies that scatter it are three times
-// slower.
+// slower. Two neighbouring bytes of int8 are laid out as one element of 16 bits would be.
 class Stager {
  public:
   explicit Stager(StageWriter& writer)
       : tile_(writer),
         code_(writer.code),
         dtype_(tile_.contraction.dtype),
-        rhs_(writer, tile_.contraction, Operand::Side::kRhs),
-        layout_(rhs_layout(writer.stage, writer.privates)),
-        chunks_(tile_.sizes.block_chunks),
+        source_(tile_.tiles.keeps_bytes ? bytes_of_rhs(writer.stage)
+                                        : writer.stage.contraction->operands[1]),
+        rhs_(writer, tile_.contraction, Operand::Side::kRhs, source_),
+        layout_(staged_layout(tile_)),
+        chunks_(tile_.sizes.block_chunks / paired(RhsLayout::kTermsLast)),
         run_(run_length(dtype_)),
-        fragments_(tile_.sizes.columns / kFragmentColumns) {}
+        fragments_(tile_.sizes.columns / kFragmentColumns / paired(RhsLayout::kColumnsLast)) {}
 
   void emit() {
     if (layout_ == RhsLayout::kColumnsLast) {
@@ -48,6 +85,10 @@ class Stager {
   }
 
  private:
+  int64_t paired(RhsLayout layout) const {
+    return tile_.tiles.keeps_bytes && layout_ == layout ? 2 : 1;
+  }
+
   // A thread keeps its place among the `inner` dimensions, so that its addresses step evenly.
   void for_each_run(int64_t outer, const Dims& inner,
                     const std::function<void(const Index&, const Indices&)>& visit) {
@@ -78,7 +119,8 @@ class Stager {
   }
 
   Cells terms(const Index& chunk, const Index& column, const Index& quarter) const {
-    return along_terms(tile_.rhs_cell(column, (chunk * 4 + quarter) * run_), dtype_);
+    const DType dtype = source_->type.dtype;
+    return along_terms(tile_.rhs_cell(column, (chunk * 4 + quarter) * run_length(dtype)), dtype);
   }
 
   void copy_runs_of_terms() {
@@ -102,10 +144,10 @@ class Stager {
           const Index term = tile_.tiles.by_groups
                                  ? row
                                  : chunk * (4 * run_) + at[1] * run_ + at[0] * per_word + at[2];
-          stage_run(
-              code_, rhs_,
-              permuted_offset(code_, dtype_, fragments_, row, at[3]) + at[4] * kRunBytes,
-              along_columns(tile_.rhs_cell(at[3] * kFragmentColumns + at[4] * run_, term), dtype_));
+          const Index column = (at[3] * kFragmentColumns + at[4] * run_) * paired(layout_);
+          stage_run(code_, rhs_,
+                    permuted_offset(code_, dtype_, fragments_, row, at[3]) + at[4] * kRunBytes,
+                    along_columns(tile_.rhs_cell(column, term), source_->type.dtype));
         });
   }
 
@@ -167,6 +209,7 @@ class Stager {
   const BlockTile tile_;
   CodeWriter& code_;
   DType dtype_;
+  const Value* source_;
   Operand rhs_;
   RhsLayout layout_;
   int64_t chunks_;
@@ -177,21 +220,9 @@ class Stager {
 }  // namespace
 
 RhsLayout rhs_layout(const Stage& stage, const PrivateValues& privates) {
-  const Site anywhere;
-  StageWriter probe(stage, privates, anywhere, {});
+  if (const auto layout = layout_in_runs(stage, privates, stage.contraction->operands[1]))
+    return *layout;
   const Contraction c = contraction_of(*stage.contraction);
-  Operand rhs(probe, c, Operand::Side::kRhs);
-  const int64_t run = run_length(c.dtype);
-  const Index batch = probe.code.index("batch", c.batch);
-  const auto any = [&](const char* name, int64_t count, int64_t step) {
-    return probe.code.index(name, ceil_div(count, step)) * step;
-  };
-  if (rhs.address(along_terms({batch, any("column", c.n, 1), any("terms", c.k, run)}, c.dtype))) {
-    return RhsLayout::kTermsLast;
-  }
-  if (rhs.address(along_columns({batch, any("columns", c.n, run), any("term", c.k, 1)}, c.dtype))) {
-    return RhsLayout::kColumnsLast;
-  }
   // What is computed element by element is read in runs too, as its operands lie.
   const Op* producer = storage_of(stage.contraction->operands[1])->op;
   if (c.window.empty() && !c.rhs_transposed && producer != nullptr &&
@@ -199,10 +230,21 @@ RhsLayout rhs_layout(const Stage& stage, const PrivateValues& privates) {
     return RhsLayout::kColumnsLast;
   }
   // The operand is [n, window..., channels].
-  const bool has_taps_last = rhs.interleaves_taps() && c.taps() <= kMostTapsAtOnce &&
+  const bool has_taps_last = interleaves_taps(c) && c.taps() <= kMostTapsAtOnce &&
                              producer != nullptr && producer->kind == OpKind::kTranspose &&
                              producer->attributes.dims("permutation").back() == 1;
   return has_taps_last ? RhsLayout::kTapsLast : RhsLayout::kOther;
+}
+
+std::optional<RhsLayout> byte_layout(const Stage& stage, const PrivateValues& privates) {
+  const Value* bytes = bytes_of_rhs(stage);
+  return bytes != nullptr ? layout_in_runs(stage, privates, bytes) : std::nullopt;
+}
+
+RhsLayout staged_layout(const BlockTile& tile) {
+  const StageWriter& writer = tile.writer;
+  return tile.tiles.keeps_bytes ? byte_layout(writer.stage, writer.privates).value()
+                                : rhs_layout(writer.stage, writer.privates);
 }
 
 void emit_staging(StageWriter& writer) { Stager(writer).emit(); }
@@ -211,11 +253,22 @@ Expr staged_columns(const BlockTile& tile, RhsLayout layout, const Index& chunk,
                     const Index& fragment) {
   CodeWriter& code = tile.writer.code;
   const DType dtype = tile.contraction.dtype;
-  const int64_t fragments = tile.sizes.columns / kFragmentColumns;
+  const bool keeps_bytes = tile.tiles.keeps_bytes;
+  const int64_t pair = keeps_bytes && layout == RhsLayout::kColumnsLast ? 2 : 1;
+  const int64_t fragments = tile.sizes.columns / kFragmentColumns / pair;
   const Index lane = floor_mod(tile.writer.thread(), kWarpThreads);
   const auto in_row = [&](const Index& row) {
-    return permuted_offset(code, dtype, fragments, chunk * chunk_length(dtype) + row, fragment);
+    return permuted_offset(code, dtype, fragments, chunk * chunk_length(dtype) + row,
+                           floor_div(fragment, pair));
   };
+  if (keeps_bytes && layout == RhsLayout::kTermsLast) {
+    // A column's four runs hold two chunks.
+    const Index column =
+        offset_in_blocks(fragments, floor_div(chunk, 2), fragment, floor_div(lane, 4) * 4);
+    const Index own = (floor_mod(chunk, 2) * 4 + tile.quarter) * (kRunBytes / 2);
+    return expr("rp_widen_terms<kRp_{}>(worker.shared + {})", dtype_name(dtype),
+                offset_value(code, column + own));
+  }
   if (layout != RhsLayout::kColumnsLast) {
     return expr("*(const RpWords*)(worker.shared + {})",
                 offset_value(code, offset_in_blocks(fragments, chunk, fragment, lane)));

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "stages/contract/block_tile.h"
 
 namespace reprise::stages {
@@ -15,11 +17,16 @@ enum class RhsLayout : uint8_t {
 };
 
 RhsLayout rhs_layout(const Stage& stage, const PrivateValues& privates);
+// That of the int8 elements which rhs is widened from, if they can be copied in runs.
+std::optional<RhsLayout> byte_layout(const Stage& stage, const PrivateValues& privates);
+// The one of these that the tile reads.
+RhsLayout staged_layout(const BlockTile& tile);
 
 // Starts to bring a block's part of rhs into shared memory.
 void emit_staging(StageWriter& writer);
 
 // An RpWords of what that function has left: the lane's part of a fragment's columns over a chunk.
+// Bytes in runs of columns are left to be widened, and hold the next fragment too.
 Expr staged_columns(const BlockTile& tile, RhsLayout layout, const Index& chunk,
                     const Index& fragment);
 

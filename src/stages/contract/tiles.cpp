@@ -12,7 +12,6 @@ constexpr int64_t kMostFragments = 16;
 constexpr int64_t kMostRingRegisters = 96;
 constexpr int64_t kSectorBytes = 32;
 constexpr int64_t kMostWarps = 8;
-constexpr int64_t kMostSplit = 8;
 
 TileTerms terms_of(const Contraction& contraction, const Tiles& tiles, const TileSizes& sizes,
                    const TileSetting& setting) {
@@ -25,8 +24,9 @@ TileTerms terms_of(const Contraction& contraction, const Tiles& tiles, const Til
   const double waves = real(ceil_div(blocks, usable));
   const double row_kib = real(4 * kRunBytes * sizes.block_chunks) / 1024;
   const double lhs_kib = real(sizes.rows) * row_kib;
-  const double rhs_kib = real(sizes.columns) * row_kib;
-  const bool cuts_sectors = sizes.columns * storage_bytes(contraction.dtype) % kSectorBytes != 0;
+  const double rhs_kib = real(sizes.columns) * row_kib / (tiles.keeps_bytes ? 2 : 1);
+  const int64_t rhs_bytes = tiles.keeps_bytes ? 1 : storage_bytes(contraction.dtype);
+  const bool cuts_sectors = sizes.columns * rhs_bytes % kSectorBytes != 0;
 
   TileTerms terms{.launches = 1,
                   .traffic_kib = (lhs_kib + rhs_kib) * real(blocks) / multiprocessors,
@@ -69,6 +69,8 @@ std::vector<RankedTiles> rank(const Contraction& contraction, const TileSetting&
   const auto consider = [&](const Tiles& tiles) {
     const TileSizes sizes(contraction, tiles);
     if (sizes.shared_bytes > setting.machine.shared_bytes) return;
+    // Two neighbouring bytes take the place of one wide element, along either axis.
+    if (tiles.keeps_bytes && (tiles.fragments_n % 2 != 0 || sizes.block_chunks % 2 != 0)) return;
     if (wide ? sizes.grid[2] > 1 : !is_lean(contraction, tiles, sizes)) return;
     // A block whose share of the sum ends within a window would stage rhs element by element.
     if (setting.rhs_has_taps_last && tiles.split > 1 &&
@@ -77,7 +79,7 @@ std::vector<RankedTiles> rank(const Contraction& contraction, const TileSetting&
     const TileTerms terms = terms_of(contraction, tiles, sizes, setting);
     ranked.push_back({tiles, terms, costs.contraction(terms)});
   };
-  Tiles t;
+  Tiles t{.keeps_bytes = setting.rhs_has_bytes && !wide};
   for (t.warps_m = 1; t.warps_m <= kMostWarps; t.warps_m *= 2) {
     for (t.warps_n = 1; t.warps_m * t.warps_n <= kMostWarps; t.warps_n *= 2) {
       for (t.warps_k = 1; t.warps_m * t.warps_n * t.warps_k <= kMostWarps; t.warps_k *= 2) {
@@ -90,12 +92,18 @@ std::vector<RankedTiles> rank(const Contraction& contraction, const TileSetting&
       }
     }
   }
-  if (setting.machine.warp_groups && !wide && contraction.dtype != DType::kF32) {
+  if (setting.machine.warp_groups && !wide && contraction.dtype != DType::kF32 &&
+      !setting.rhs_has_bytes) {
     for (const auto& [warps_m, warps_k] : {std::pair(4, 1), std::pair(4, 2), std::pair(8, 1)}) {
       for (t = {warps_m, 1, warps_k, 1, 4, 1, true}; t.fragments_n <= 8; t.fragments_n *= 2) {
         for (t.split = 1; t.split <= most_split; t.split *= 2) consider(t);
       }
     }
+  }
+  if (ranked.empty() && t.keeps_bytes) {
+    TileSetting widened = setting;
+    widened.rhs_has_bytes = false;
+    return rank(contraction, widened, wide);
   }
   std::ranges::stable_sort(ranked, {}, &RankedTiles::microseconds);
   return ranked;
@@ -118,7 +126,8 @@ TileSizes::TileSizes(const Contraction& contraction, const Tiles& tiles)
       sources(tiles.warps_k * tiles.split),
       owned_rows(rows / tiles.split),
       pitch(columns % 16 == 0 ? columns + 8 : columns) {
-  lhs_offset = block_chunks * columns / kFragmentColumns * kStagedBlockBytes;
+  lhs_offset =
+      block_chunks * columns / kFragmentColumns * kStagedBlockBytes / (tiles.keeps_bytes ? 2 : 1);
   const int64_t staged = lhs_offset + (tiles.by_groups ? block_chunks * rows * 4 * kRunBytes : 0);
   // Another block may send its sums while this one still multiplies.
   sums_offset = tiles.split > 1 ? staged : 0;
@@ -137,7 +146,10 @@ std::vector<RankedTiles> rank_wide_tiles(const Contraction& contraction,
 std::string name_of(const Tiles& tiles) {
   return strf("{}x{} by {}x{}x{} warps{}{}", kFragmentRows * tiles.fragments_m * tiles.warps_m,
               kFragmentColumns * tiles.fragments_n * tiles.warps_n, tiles.warps_m, tiles.warps_n,
-              tiles.warps_k, tiles.by_groups ? " in groups" : "",
+              tiles.warps_k,
+              tiles.by_groups     ? " in groups"
+              : tiles.keeps_bytes ? " from bytes"
+                                  : "",
               tiles.split > 1 ? strf(" of {} blocks", tiles.split) : "");
 }
 

@@ -16,6 +16,8 @@ inline constexpr int64_t kFragmentColumns = 8;
 inline constexpr int64_t kRunBytes = 16;
 // The bytes of rhs that one fragment multiplies over one chunk.
 inline constexpr int64_t kStagedBlockBytes = 32 * kRunBytes;
+// The most blocks of a cluster that share a sum.
+inline constexpr int64_t kMostSplit = 8;
 
 inline int64_t run_length(DType dtype) { return kRunBytes / storage_bytes(dtype); }
 // The terms of a sum that a warp multiplies at once.
@@ -50,6 +52,8 @@ struct TileSetting {
   // Whether the taps of a window are neighbours in rhs.
   bool rhs_has_taps_last = false;
   int64_t epilogue_cost = 0;
+  // Whether rhs is int8 in memory, which the stage only widens.
+  bool rhs_has_bytes = false;
 };
 
 struct RankedTiles {

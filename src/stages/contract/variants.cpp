@@ -118,7 +118,8 @@ std::string describe(const Contraction& c) {
 
 TileSetting tile_setting(const Stage& stage, const PrivateValues& privates,
                          const Machine& machine) {
-  return {machine, rhs_layout(stage, privates) == RhsLayout::kTapsLast, stage.cost};
+  return {machine, rhs_layout(stage, privates) == RhsLayout::kTapsLast, stage.cost,
+          byte_layout(stage, privates).has_value()};
 }
 
 std::vector<Tilings> rank_tilings(const std::vector<Stage>& stages, const PrivateValues& privates,

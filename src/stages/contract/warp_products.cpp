@@ -14,7 +14,8 @@ class WarpProducts {
         code_(tile.writer.code),
         dtype_(tile.contraction.dtype),
         lhs_(tile.writer, tile.contraction, Operand::Side::kLhs),
-        layout_(rhs_layout(tile.writer.stage, tile.writer.privates)) {}
+        layout_(staged_layout(tile)),
+        has_column_pairs_(tile.tiles.keeps_bytes && layout_ == RhsLayout::kColumnsLast) {}
 
   Exprs emit() {
     const TileSizes& sizes = tile_.sizes;
@@ -42,11 +43,18 @@ class WarpProducts {
       multiply(step, ring[step % sizes.ring]);
       if (step + sizes.ring < sizes.steps) load(step + sizes.ring, ring[step % sizes.ring]);
     }
+    if (has_column_pairs_) put_columns_in_order();
     return sums_;
   }
 
  private:
   Index chunk_of(const Index& step) const { return tile_.warp_k * tile_.sizes.steps + step; }
+
+  // Two fragments have had the even and the odd ones of 16 columns.
+  void put_columns_in_order() {
+    for (size_t i = 0; i < sums_.size(); i += 2)
+      code_.call(expr("rp_interleave_columns(worker, {}, {})", sums_[i], sums_[i + 1]));
+  }
 
   // Rows g and g + 8 of each fragment.
   void load(const Index& step, const Exprs& runs) {
@@ -72,8 +80,13 @@ class WarpProducts {
       rows.push_back(code_.snapshot("RpWords", expr("rp_{}({})", is_tf32 ? "tf32" : "moved", run)));
     }
     const int64_t fragments = tile_.tiles.fragments_n;
+    Expr pairs;
     for (int64_t j = 0; j < fragments; ++j) {
-      const Expr staged = staged_columns(tile_, layout_, chunk_of(step), tile_.warp_fragment + j);
+      Expr staged = staged_columns(tile_, layout_, chunk_of(step), tile_.warp_fragment + j);
+      if (has_column_pairs_) {
+        if (j % 2 == 0) pairs = code_.snapshot("RpWords", staged);
+        staged = expr("rp_widen_columns<kRp_{}>({}, {})", dtype_name(dtype_), pairs, j % 2);
+      }
       const Expr columns =
           code_.snapshot("RpWords", is_tf32 ? expr("rp_tf32({})", staged) : staged);
       for (int64_t i = 0; i < tile_.tiles.fragments_m; ++i) {
@@ -89,6 +102,7 @@ class WarpProducts {
   DType dtype_;
   Operand lhs_;
   RhsLayout layout_;
+  bool has_column_pairs_;
   Exprs sums_;
 };
 

@@ -14,6 +14,8 @@ constexpr int64_t kLoadsInFlight = 8;
 constexpr double kTypicalSweeps = 8;
 // Of a step or a round: what every thread waits for, and what each element takes.
 constexpr double kInstructionsOfAStep = 120;
+// A step of a substitution stays within a warp, and is two shuffles and a division.
+constexpr double kInstructionsOfAWarpsStep = 30;
 constexpr double kInstructionsOfAnElement = 8;
 
 // A block copies a matrix into shared memory, and calls prelude/factorizations.cuh or spectra.cuh.
@@ -160,7 +162,9 @@ class FactorizeStage {
         static_cast<double>(std::min(rows_, columns_)) * (is_jacobi(kind_) ? kTypicalSweeps : 1);
     const auto elements = static_cast<double>(ceil_div(rows_ * columns_, threads_)) *
                           (is_jacobi(kind_) ? 2 : 1.0 / 3);
-    code_.charge(steps * (kInstructionsOfAStep + elements * kInstructionsOfAnElement));
+    const double waiting =
+        kind_ == Factorization::kSubstitution ? kInstructionsOfAWarpsStep : kInstructionsOfAStep;
+    code_.charge(steps * (waiting + elements * kInstructionsOfAnElement));
   }
 
   void store(const Value* output) {
