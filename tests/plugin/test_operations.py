@@ -566,3 +566,19 @@ def test_ragged_dots_whose_sizes_differ_along_a_batch():
 
     both = jax.value_and_grad(total, (0, 1))
     jax.tree.map(assert_array_equal, run(both, x, w)[0], on_cpu(both, x, w))
+
+
+def test_a_large_body_of_independent_worlds_is_one_kernel(on_gpu):
+    def step(x):
+        for i in range(330):
+            y = x[np.roll(np.arange(5), i % 4 + 1)]
+            x = (x * 3 + y.sum(1, x.dtype, keepdims=True) + i) % 1009
+        return x
+
+    def rollout(x):
+        return lax.fori_loop(0, 3, lambda _, x: jax.vmap(step)(x), x)
+
+    x = whole(1000, 5, 3, dtype=np.int32)
+    found, compiled = run(rollout, x)
+    assert "loop_kernel" in compiled.as_text() or not on_gpu
+    assert_array_equal(found[::7], np.array([step(step(step(world))) for world in x[::7]]))

@@ -22,8 +22,12 @@
 namespace reprise::compiler {
 namespace {
 
-// One kernel is built by one core, so a larger body compiles sooner as many kernels.
-constexpr int64_t kMostOps = 2500;
+// One kernel is built by one core, in about a second for each thousand ops.
+constexpr int64_t kMostOps = 20'000;
+// A turn of a larger body takes a block about as long for one lane as for many, and its registers
+// leave room for few other blocks. So it gets as few blocks as fill the card and hold its state.
+constexpr int64_t kLargeBody = 2500;
+constexpr int64_t kMostWavesOfALargeBody = 4;
 constexpr int64_t kMostGroups = int64_t{1} << 30;
 constexpr int64_t kMostBlockedTurns = 8;
 constexpr int64_t kMostTeamsInGrid = 8;
@@ -107,6 +111,12 @@ RungChoice in_the_graph(const std::string& reason, double microseconds = 0,
   return {nullptr, microseconds, std::string(kLoopOfTheGraph) + reason, culprit};
 }
 
+int64_t count_ops(const Op& loop) {
+  int64_t ops = 1;
+  for_each_op(loop.regions[0], [&](const Op& /*op*/) { ++ops; });
+  return ops;
+}
+
 // Why no kernel can hold the loop. Nothing if one might.
 std::optional<RungChoice> obstacle(const Op& loop, const Target& target) {
   const int64_t on_chip = int64_t{target.multiprocessors()} * target.machine().shared_bytes;
@@ -115,9 +125,7 @@ std::optional<RungChoice> obstacle(const Op& loop, const Target& target) {
   }
   const Op* unfit = nullptr;
   std::optional<RungChoice> found;
-  int64_t ops = 0;
   const auto check = [&](const Op& op) {
-    ++ops;
     if (unfit == nullptr && needs_a_thunk(op)) unfit = &op;
     for (const Value* value : op.operands) {
       if (value->type.elements() == 0) found = in_the_graph("it holds an empty tensor", 0, &op);
@@ -129,7 +137,7 @@ std::optional<RungChoice> obstacle(const Op& loop, const Target& target) {
   check(loop);
   for_each_op(loop.regions[0], check);
   if (unfit != nullptr) return in_the_graph(why_no_stage(*unfit), 0, unfit);
-  if (ops > kMostOps) return in_the_graph(strf("its body has over {} ops", kMostOps));
+  if (count_ops(loop) > kMostOps) return in_the_graph(strf("its body has over {} ops", kMostOps));
   return found;
 }
 
@@ -166,9 +174,8 @@ std::vector<passes::CarryAxis> large_carries(const passes::LoopFunction& functio
 std::set<int64_t> turns_per_exchange(const Op& loop) {
   bool shifts = false;
   bool gathers = !is_counted(loop);
-  int64_t ops = 1;
+  const int64_t ops = count_ops(loop);
   for_each_op(loop.regions[0], [&](const Op& op) {
-    ++ops;
     shifts |= op.kind == OpKind::kSlice;
     gathers |= op.kind == OpKind::kReduce || op.kind == OpKind::kGather || is_control_flow(op.kind);
   });
@@ -176,7 +183,7 @@ std::set<int64_t> turns_per_exchange(const Op& loop) {
   const int64_t trips = trip_count(loop);
   std::set<int64_t> choices;
   for (int64_t most = 2; most <= kMostBlockedTurns; most *= 2) {
-    int64_t turns = std::min({most, trips / 2, kMostOps / 4 / ops});
+    int64_t turns = std::min({most, trips / 2, kLargeBody / 4 / ops});
     while (turns > 1 && trips % turns != 0) --turns;
     if (turns > 1) choices.insert(turns);
   }
@@ -229,7 +236,8 @@ class Ladder {
         target_(setting.target),
         machine_(target_.machine()),
         forced_(setting.forced),
-        turns_(expected_turns(function_.loop())) {}
+        turns_(expected_turns(function_.loop())),
+        is_large_(count_ops(function_.loop()) > kLargeBody) {}
 
   RungChoice choose() {
     const double as_graph = us_as_graph(function_, setting_);
@@ -244,6 +252,15 @@ class Ladder {
     lanes_ = find_lane_axes(function_);
 
     const int64_t multiprocessors = target_.multiprocessors();
+    if (is_large_) {
+      if (lanes_.empty())
+        return in_the_graph(strf("its body has over {} ops, and no lanes", kLargeBody), as_graph);
+      for (int64_t waves = 1; waves <= kMostWavesOfALargeBody; waves *= 2) {
+        if (best_.candidate == nullptr && may_try(LoopRung::kBlock, 0))
+          try_blocks(waves * multiprocessors);
+      }
+      return conclude(as_graph);
+    }
     if (may_try(LoopRung::kThread, 0)) {
       for (int64_t groups = 1; const LaneAxis& axis : lanes_) try_threads(groups *= axis.lanes);
       try_threads(1);
@@ -380,6 +397,7 @@ class Ladder {
   Machine machine_;
   LoopRung forced_;
   double turns_;
+  bool is_large_;
   std::vector<LaneAxis> lanes_;
   std::set<int64_t> block_groups_;
   RungChoice best_{nullptr, std::numeric_limits<double>::infinity(), ""};
