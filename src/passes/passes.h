@@ -126,6 +126,7 @@ void lower_reductions(Region& body, const Target& target);
 void lower_top_k(Region& body, const Target& target);
 
 // A sort becomes a network over short rows, or passes of a radix or a merge sort over long ones.
+// Inside a loop kernel, a network has no shared memory of its own.
 void lower_sorts(Region& body, const Target& target, bool is_in_loop_kernel);
 
 // Tells each scatter how threads share its updates: see stages/scatter/scatter_stage.cpp.

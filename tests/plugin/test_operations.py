@@ -81,8 +81,10 @@ def test_a_radix_sort_is_stable(dtype, shape, scale):
 @pytest.mark.parametrize("dtype", [np.float32, BF16, np.float64, np.int32, np.uint8])
 @pytest.mark.parametrize(
     ("rows", "length", "k"),
-    [(1, 100_003, 37), (70, 3001, 5), (2, 30_000, 9000), (300, 64, 2), (3, 9, 9)]
-    + [(200_001, 3, 2), (30_000, 16, 4), (5000, 130, 8), (9, 40, 1), (3000, 200, 150)],
+    [
+        *[(1, 100_003, 37), (70, 3001, 5), (2, 30_000, 9000), (300, 64, 2), (3, 9, 9)],
+        *[(200_001, 3, 2), (30_000, 16, 4), (5000, 130, 8), (9, 40, 1), (3000, 200, 150)],
+    ],
 )
 def test_top_k_takes_the_earlier_of_equals(dtype, rows, length, k):
     x = awkward((rows, length), dtype)

@@ -101,9 +101,7 @@ Values sort_short_rows(Builder& builder, const Values& rows, const Region& compa
 std::optional<Values> sort_packed_keys(Builder& builder, const Values& rows,
                                        const Region& comparator, const CostModel& costs) {
   const Dims& matrix = rows[0]->type.dims;
-  // Fewer elements may become a step of another kernel, which has no shared memory for the keys.
-  if (matrix[1] > kLongestNetwork || product(matrix) <= costs.elements_of_a_launch())
-    return std::nullopt;
+  if (matrix[1] > kLongestNetwork) return std::nullopt;
   const std::optional<Region> key = radix_key(comparator);
   if (!key || bit_width(key->results[0]->type.dtype) > 32) return std::nullopt;
   const int64_t bytes = 2 * std::max(storage_bytes(key->results[0]->type.dtype), 2);

@@ -16,10 +16,10 @@ constexpr int64_t kMostFanOut = 256;
 // Of comparing two candidates, and counting the verdict.
 constexpr double kInstructionsOfARank = 6;
 // Of one round of selection: for each candidate, and for each row.
-constexpr double kInstructionsOfALook = 12;
+constexpr double kInstructionsOfALook = 8;
 constexpr double kInstructionsOfARound = 40;
-// Each round is two reductions of the same kernel.
-constexpr int64_t kMostRounds = 8;
+// Each round is a reduction, and all should fit one kernel.
+constexpr int64_t kMostRounds = 4;
 constexpr int64_t kCandidateBytes = 8;
 
 // Matrices of integer keys, and of the places that they came from. A larger key is better, and then
@@ -136,72 +136,92 @@ class TopK {
 
   Candidates best_of(const Candidates& all, bool are_in_place) {
     const int64_t length = all.keys->type.dims[1];
-    if (selecting_us(length) < std::min(sorting_us(length), ranking_us(length)))
-      return by_selecting(all);
+    const bool fits_a_word = bit_width(all.keys->type.dtype) <= 32;
+    if (selecting_us(length) < std::min(sorting_us(length), ranking_us(length))) {
+      if (fits_a_word) return unpacked(select_least(packed(all, are_in_place)), all);
+      if (k_ == 1) return the_best(all);
+    }
     // A block of a loop kernel has no idle multiprocessors to spread the pairs over.
     if (costs_.multiprocessors() > 1 && ranking_us(length) < sorting_us(length))
       return by_ranking(all);
     if (length > kLongestNetwork) return by_sorting(all, are_in_place);
-    return bit_width(all.keys->type.dtype) <= 32 ? by_sorting_words(all, are_in_place)
-                                                 : by_sorting(all, false);
+    return fits_a_word ? unpacked(sort_for_least(packed(all, are_in_place)), all)
+                       : by_sorting(all, false);
   }
 
-  // Each round takes the best candidate among those that are worse than the last round's.
-  Candidates by_selecting(const Candidates& all) {
-    const TensorType& keys = all.keys->type;
-    const TensorType& places = all.places->type;
-    const auto best_among = [&](Value* eligible, Value* values, const Array& worst, OpKind best) {
-      if (eligible != nullptr) {
-        values =
-            builder_.map(OpKind::kSelect, {eligible, values, builder_.splat(worst, keys.dims)});
-      }
-      return builder_.reduce({values, builder_.constant(worst)}, {1},
-                             combiner_region(best, values->type.dtype))[0];
-    };
-    const auto along_rows = [&](Value* one) { return builder_.broadcast(one, keys.dims, {0}); };
-    Array latest({places.dtype, {}});
-    latest.set_bits(0, INT32_MAX);
-    Values best_keys;
-    Values best_places;
-    Value* is_left = nullptr;
-    for (int64_t round = 0; round < k_; ++round) {
-      Value* key = best_among(is_left, all.keys, lowest_of(keys.dtype), OpKind::kMaximum);
-      Value* ties = builder_.compare("EQ", all.keys, along_rows(key));
-      if (is_left != nullptr) ties = builder_.map(OpKind::kAnd, {ties, is_left});
-      Value* place = best_among(ties, all.places, latest, OpKind::kMinimum);
-      is_left = is_better(builder_, {along_rows(key), along_rows(place)}, all);
-      best_keys.push_back(builder_.reshape(key, {rows_, 1}));
-      best_places.push_back(builder_.reshape(place, {rows_, 1}));
-    }
-    return {builder_.concatenate(best_keys, 1), builder_.concatenate(best_places, 1)};
+  Value* with(OpKind kind, Value* values, double number) {
+    return builder_.map(kind, {values, builder_.splat(values->type, number)});
   }
 
-  // Sorts one unsigned word for each candidate: how far its key is below the highest possible one,
-  // and after that its place.
-  Candidates by_sorting_words(const Candidates& all, bool are_in_place) {
+  // Turns keys into how far they are below the highest possible one, and back.
+  Value* flipped(Value* bits, DType key) {
+    const int width = bit_width(bits->type.dtype) - (is_signed(key) ? 1 : 0);
+    return with(OpKind::kXor, bits, std::ldexp(1, width) - 1);
+  }
+
+  // An unsigned word for each candidate, with its key above its place. A smaller one is better.
+  Value* packed(const Candidates& all, bool are_in_place) {
     const DType key = all.keys->type.dtype;
     const bool is_short = are_in_place && bit_width(key) <= 16;
     const DType half = is_short ? DType::kU16 : DType::kU32;
     const DType word = is_short ? DType::kU32 : DType::kU64;
-    const auto with = [&](OpKind kind, Value* values, double number) {
-      return builder_.map(kind, {values, builder_.splat(values->type, number)});
-    };
-    const double flipped = std::ldexp(1, bit_width(half) - (is_signed(key) ? 1 : 0)) - 1;
-    Value* ranks = with(OpKind::kXor, builder_.convert(all.keys, half), flipped);
-    Value* words = builder_.map(
-        OpKind::kOr, {with(OpKind::kShiftLeft, builder_.convert(ranks, word), bit_width(half)),
-                      builder_.convert(all.places, word)});
+    Value* ranks = builder_.convert(flipped(builder_.convert(all.keys, half), key), word);
+    return builder_.map(OpKind::kOr, {with(OpKind::kShiftLeft, ranks, bit_width(half)),
+                                      builder_.convert(all.places, word)});
+  }
+
+  Candidates unpacked(Value* words, const Candidates& like) {
+    const DType key = like.keys->type.dtype;
+    const DType half = words->type.dtype == DType::kU32 ? DType::kU16 : DType::kU32;
+    Value* ranks = builder_.convert(with(OpKind::kShiftRightLogical, words, bit_width(half)), half);
+    return {builder_.convert(flipped(ranks, key), key),
+            builder_.convert(builder_.convert(words, half), DType::kI32)};
+  }
+
+  // Of the eligible values in each row, or of all.
+  Value* least(Value* values, Value* eligible) {
+    const DType dtype = values->type.dtype;
+    Array most({dtype, {}});
+    most.set_bits(0, ~uint64_t{0} >> (64 - bit_width(dtype) + (is_signed(dtype) ? 1 : 0)));
+    if (eligible != nullptr) {
+      values = builder_.map(OpKind::kSelect,
+                            {eligible, values, builder_.splat(most, values->type.dims)});
+    }
+    return builder_.reduce({values, builder_.constant(most)}, {1},
+                           combiner_region(OpKind::kMinimum, dtype))[0];
+  }
+
+  // Each round takes the least word that is above the last round's.
+  Value* select_least(Value* words) {
+    Values chosen;
+    Value* is_left = nullptr;
+    for (int64_t round = 0; round < k_; ++round) {
+      Value* next = least(words, is_left);
+      is_left = builder_.compare("GT", words, builder_.broadcast(next, words->type.dims, {0}));
+      chosen.push_back(builder_.reshape(next, {rows_, 1}));
+    }
+    return builder_.concatenate(chosen, 1);
+  }
+
+  Value* sort_for_least(Value* words) {
+    const TensorType word{words->type.dtype, {}};
     std::vector<Region> regions(1);
-    const Values pair{regions[0].add_argument({word, {}}), regions[0].add_argument({word, {}})};
+    const Values pair{regions[0].add_argument(word), regions[0].add_argument(word)};
     regions[0].results = {Builder(regions[0]).compare("LT", pair[0], pair[1])};
-    words = builder_.add(
+    Value* sorted = builder_.add(
         OpKind::kSort, {words}, {words->type},
         {{"dimension", int64_t{1}}, {"is_stable", int64_t{1}}, {"has_no_ties", int64_t{1}}},
         std::move(regions))[0];
-    words = builder_.slice(words, {0, 0}, {rows_, k_});
-    ranks = builder_.convert(with(OpKind::kShiftRightLogical, words, bit_width(half)), half);
-    return {builder_.convert(with(OpKind::kXor, ranks, flipped), key),
-            builder_.convert(builder_.convert(words, half), DType::kI32)};
+    return builder_.slice(sorted, {0, 0}, {rows_, k_});
+  }
+
+  Candidates the_best(const Candidates& all) {
+    const TensorType& type = all.keys->type;
+    Value* key = builder_.reduce({all.keys, builder_.constant(lowest_of(type.dtype))}, {1},
+                                 combiner_region(OpKind::kMaximum, type.dtype))[0];
+    Value* ties = builder_.compare("EQ", all.keys, builder_.broadcast(key, type.dims, {0}));
+    return {builder_.reshape(key, {rows_, 1}),
+            builder_.reshape(least(all.places, ties), {rows_, 1})};
   }
 
   // A sort's ties stay in order, so a large one may compare the keys alone, which is quicker.
