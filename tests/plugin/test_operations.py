@@ -1,7 +1,5 @@
 """Everyday operations that a GPU runs by kernels of their own, against NumPy."""
 
-import re
-
 import jax
 import jax.numpy as jnp
 import numpy as np
