@@ -568,9 +568,12 @@ def test_ragged_dots_whose_sizes_differ_along_a_batch():
     jax.tree.map(assert_array_equal, run(both, x, w)[0], on_cpu(both, x, w))
 
 
-def test_a_large_body_of_independent_worlds_is_one_kernel(on_gpu):
+@pytest.mark.parametrize(("steps", "is_one_kernel"), [(170, True), (500, False)])
+def test_a_large_body_is_one_kernel_unless_that_is_slow_to_build(steps, is_one_kernel, monkeypatch):
+    monkeypatch.setenv("REPRISE_DEBUG", "like_a_gpu,loop_rung=block")
+
     def step(x):
-        for i in range(330):
+        for i in range(steps):
             y = x[np.roll(np.arange(5), i % 4 + 1)]
             x = (x * 3 + y.sum(1, x.dtype, keepdims=True) + i) % 1009
         return x
@@ -578,7 +581,7 @@ def test_a_large_body_of_independent_worlds_is_one_kernel(on_gpu):
     def rollout(x):
         return lax.fori_loop(0, 3, lambda _, x: jax.vmap(step)(x), x)
 
-    x = whole(1000, 5, 3, dtype=np.int32)
+    x = whole(6, 5, 3, dtype=np.int32)
     found, compiled = run(rollout, x)
-    assert "loop_kernel" in compiled.as_text() or not on_gpu
-    assert_array_equal(found[::7], np.array([step(step(step(world))) for world in x[::7]]))
+    assert ("loop_kernel" in compiled.as_text()) == is_one_kernel
+    assert_array_equal(found, np.array([step(step(step(world))) for world in x]))

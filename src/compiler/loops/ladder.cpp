@@ -22,9 +22,11 @@
 namespace reprise::compiler {
 namespace {
 
-// One kernel is built by one core, in about a second for each thousand ops.
+// One core builds a kernel, in a time that grows with the square of its source: NVRTC takes 5 s for
+// half a megabyte, and 17 s or more for a whole one. So many ops could never be within that limit.
+constexpr size_t kMostSourceBytes = 768 << 10;
 constexpr int64_t kMostOps = 20'000;
-// A turn of a larger body takes a block about as long for one lane as for many, and its registers
+// A turn of a large body takes a block about as long for one lane as for many, and its registers
 // leave room for few other blocks. So it gets as few blocks as fill the card and hold its state.
 constexpr int64_t kLargeBody = 2500;
 constexpr int64_t kMostWavesOfALargeBody = 4;
@@ -258,6 +260,12 @@ class Ladder {
       for (int64_t waves = 1; waves <= kMostWavesOfALargeBody; waves *= 2) {
         if (best_.candidate == nullptr && may_try(LoopRung::kBlock, 0))
           try_blocks(waves * multiprocessors);
+      }
+      const bool wins = forced_ != LoopRung::kAuto || best_.microseconds < as_graph;
+      if (best_.candidate != nullptr && wins &&
+          kernel::assemble(best_.candidate->kernel.program, target_.multiprocessors())
+                  .kernel.source.size() > kMostSourceBytes) {
+        return in_the_graph("its kernel would take too long to build", as_graph);
       }
       return conclude(as_graph);
     }
