@@ -1,5 +1,7 @@
 #include "passes/verify_lowered.h"
 
+#include <algorithm>
+
 #include "base/text.h"
 #include "ir/contraction.h"
 #include "ir/factorization.h"
@@ -96,8 +98,13 @@ void check_sort_pass(const Checker& check) {
     check.expect_equal("the shape of the rows", check.operand(0).dims, check.operand(i).dims);
     arguments.insert(arguments.end(), by_key ? 1 : 2, {check.operand(i).dtype, {}});
   }
-  const Types results = by_key ? types_of(check.op().regions[0].results) : Types{kPredicate};
-  check.expect_region(0, by_key ? "the key" : "the comparator", arguments, results);
+  if (by_key) {
+    const Values& keys = check.op().regions[0].results;
+    const int bits = keys.empty() ? 32 : std::clamp(bit_width(keys[0]->type.dtype), 8, 32);
+    check.expect_region(0, "the key", arguments, {{unsigned_dtype(bits).value(), {}}});
+  } else {
+    check.expect_region(0, "the comparator", arguments, {kPredicate});
+  }
   check.expect_results(types_of(check.op().operands));
 }
 

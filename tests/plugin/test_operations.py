@@ -1,5 +1,7 @@
 """Everyday operations that a GPU runs by kernels of their own, against NumPy."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -365,13 +367,20 @@ def test_a_network_sorts_rows_of_any_length(rows, length, scale):
 def test_many_short_rows_are_sorted_by_packed_keys(dtype, shape, axis):
     def sorts(x):
         last = jnp.moveaxis(x, axis, -1)
-        return jnp.sort(x, axis), jnp.argsort(x, axis, descending=True), lax.top_k(last, 20)
+        # So many of a row are the best that it has to be sorted.
+        most = lax.top_k(x, x.shape[-1] - 1)
+        return jnp.sort(x, axis), jnp.argsort(x, axis, descending=True), lax.top_k(last, 20), most
 
     x = awkward(shape, dtype)
-    found, _ = run(sorts, x)
-    # Neither packed keys nor positions are stored for a plain sort.
+    found, compiled = run(sorts, x)
+    assert bool(re.search(r"sort_steps tensor<\w+xui(32|64)>", compiled.as_text())) == (
+        x.itemsize <= 4
+    )
+    # Without packed keys, a sort needs an array of positions to be stable.
+    _, plain = run(lambda x: jnp.sort(x, axis), x)
+    assert ("iota" not in plain.as_text()) == (x.itemsize <= 4)
     if x.itemsize <= 4:
-        assert temporaries(run(lambda x: jnp.sort(x, axis), x)[1]) < 1.1 * x.nbytes
+        assert temporaries(plain) < 1.1 * x.nbytes
     for ours, expected in zip(*map(jax.tree.leaves, (found, on_cpu(sorts, x))), strict=True):
         assert_array_equal(np.float64(ours), np.float64(expected))
         assert_array_equal(np.signbit(np.float64(ours)), np.signbit(np.float64(expected)))

@@ -238,11 +238,11 @@ class Ladder {
         target_(setting.target),
         machine_(target_.machine()),
         forced_(setting.forced),
-        turns_(expected_turns(function_.loop())),
-        is_large_(count_ops(function_.loop()) > kLargeBody) {}
+        turns_(expected_turns(function_.loop())) {}
 
   RungChoice choose() {
     const double as_graph = us_as_graph(function_, setting_);
+    const bool is_large = count_ops(function_.loop()) > kLargeBody;
     passes::separate_barriers(function_);
     passes::unroll_inner_loops(function_);
     if (setting_.forces_tensor_cores && may_try(LoopRung::kBlock, 0)) try_tensor_cores();
@@ -252,23 +252,9 @@ class Ladder {
     ImaginedTarget block = ImaginedTarget::block(machine_, Products::kAsReductions);
     setting_.lower(function_.body, block);
     lanes_ = find_lane_axes(function_);
+    if (is_large) return choose_for_large_body(as_graph);
 
     const int64_t multiprocessors = target_.multiprocessors();
-    if (is_large_) {
-      if (lanes_.empty())
-        return in_the_graph(strf("its body has over {} ops, and no lanes", kLargeBody), as_graph);
-      for (int64_t waves = 1; waves <= kMostWavesOfALargeBody; waves *= 2) {
-        if (best_.candidate == nullptr && may_try(LoopRung::kBlock, 0))
-          try_blocks(waves * multiprocessors);
-      }
-      const bool wins = forced_ != LoopRung::kAuto || best_.microseconds < as_graph;
-      if (best_.candidate != nullptr && wins &&
-          kernel::assemble(best_.candidate->kernel.program, target_.multiprocessors())
-                  .kernel.source.size() > kMostSourceBytes) {
-        return in_the_graph("its kernel would take too long to build", as_graph);
-      }
-      return conclude(as_graph);
-    }
     if (may_try(LoopRung::kThread, 0)) {
       for (int64_t groups = 1; const LaneAxis& axis : lanes_) try_threads(groups *= axis.lanes);
       try_threads(1);
@@ -300,6 +286,21 @@ class Ladder {
   }
 
  private:
+  RungChoice choose_for_large_body(double as_graph) {
+    if (lanes_.empty())
+      return in_the_graph(strf("its body has over {} ops, and no lanes", kLargeBody), as_graph);
+    const int multiprocessors = target_.multiprocessors();
+    for (int64_t waves = 1; waves <= kMostWavesOfALargeBody; waves *= 2) {
+      if (best_.candidate == nullptr && may_try(LoopRung::kBlock, 0))
+        try_blocks(waves * multiprocessors);
+    }
+    RungChoice choice = conclude(as_graph);
+    if (choice.candidate == nullptr) return choice;
+    const Kernel made = kernel::assemble(choice.candidate->kernel.program, multiprocessors).kernel;
+    if (made.source.size() <= kMostSourceBytes) return choice;
+    return in_the_graph("its kernel would take too long to build", as_graph);
+  }
+
   bool may_try(LoopRung rung, double least_turn_us) const {
     if (forced_ != LoopRung::kAuto) return forced_ == rung;
     if (rung >= LoopRung::kCluster && best_.candidate &&
@@ -405,7 +406,6 @@ class Ladder {
   Machine machine_;
   LoopRung forced_;
   double turns_;
-  bool is_large_;
   std::vector<LaneAxis> lanes_;
   std::set<int64_t> block_groups_;
   RungChoice best_{nullptr, std::numeric_limits<double>::infinity(), ""};
