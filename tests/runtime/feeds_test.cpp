@@ -142,6 +142,9 @@ TEST_P(Feeds, TheirProducerMayCompileAndFreeWhileTheyWait) {
     out(executable).pop();
     other.reset();
     large.reset();
+    if (on_gpu()) {
+      EXPECT_THROW(device().allocate(int64_t{1} << 42), OutOfMemory);
+    }
     const auto compile = [&] { Executable(device(), increment()); };
     if (on_gpu() && mode == Mode::kGraph) {
       EXPECT_THAT(compile, fails_with<InputError>("kernels cannot be loaded"));

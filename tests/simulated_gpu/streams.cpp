@@ -139,8 +139,11 @@ CUresult cuMemGetInfo(size_t* free, size_t* total) { return give(free, *total = 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
   if (state() != CUDA_SUCCESS) return state();
   void* memory = nullptr;
-  if (bytes > kMemoryBytes || posix_memalign(&memory, 256, bytes) != 0)
+  if (bytes > kMemoryBytes || posix_memalign(&memory, 256, bytes) != 0) {
+    // As the real driver does when it hopes to reclaim some.
+    wait_for_all_streams();
     return CUDA_ERROR_OUT_OF_MEMORY;
+  }
   std::memset(memory, 0xFF, bytes);
   *address = std::bit_cast<CUdeviceptr>(memory);
   const std::scoped_lock lock(gpu().mutex);

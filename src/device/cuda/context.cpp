@@ -17,6 +17,8 @@ constexpr double kMicrosecondsBesideADisplay = 50'000;
 constexpr double kSlowMemoryBytesPerUs = 2e5;
 constexpr int64_t kFlagPageBytes = 4096;
 constexpr int64_t kCacheLineBytes = 64;
+// Not all that is reported free can be allocated: page tables and rounding take some.
+constexpr int64_t kDriversReserveBytes = int64_t{32} << 20;
 
 // Streams of another priority do not share a hardware queue with the work that waits for them.
 Stream create_urgent_stream() {
@@ -179,19 +181,29 @@ void Context::throw_if_lost() const {
   if (is_sticky(result)) check(result, "earlier work on the GPU");
 }
 
-OutOfMemory Context::out_of_memory(int64_t bytes) const {
+int64_t Context::free_bytes() const {
   enter();
   size_t free = 0;
   size_t total = 0;
   REPRISE_CU(cuMemGetInfo, &free, &total);
+  return static_cast<int64_t>(free);
+}
+
+OutOfMemory Context::out_of_memory(int64_t bytes) const {
   return OutOfMemory(strf("out of GPU memory: cannot allocate {} bytes, with {} of {} MiB free",
-                          bytes, free >> 20, total >> 20));
+                          bytes, free_bytes() >> 20, card_.memory_bytes >> 20));
+}
+
+bool Context::may_ask_for(int64_t bytes) const {
+  return !gate_.may_depend_on_this_thread() || bytes <= free_bytes() - kDriversReserveBytes ||
+         gate_.outlast_dependants();
 }
 
 DeviceMemory Context::allocate(int64_t bytes) const {
   enter();
   DeviceMemory block = gate_.take_back(bytes);
   if (!block) {
+    if (!may_ask_for(bytes)) throw out_of_memory(bytes);
     CUdeviceptr pointer = 0;
     // Atomics on narrow elements touch the whole word.
     const CUresult result = driver().cuMemAlloc(&pointer, round_up(std::max<int64_t>(bytes, 1), 4));

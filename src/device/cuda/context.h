@@ -58,6 +58,9 @@ class Context {
 
   DeviceMemory allocate(int64_t bytes) const;
   OutOfMemory out_of_memory(int64_t bytes) const;
+  // To be asked before the driver is. If it cannot give the memory, it may first wait for the whole
+  // GPU in the hope of reclaiming some, and for ever if the GPU waits for this thread.
+  bool may_ask_for(int64_t bytes) const;
   // The host's memory, which kernels reach at the same address.
   std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) const;
   // A word of it that is zero. The host sets it without the driver, whose locks another thread may
@@ -83,6 +86,8 @@ class Context {
   ReleaseGate& gate() const { return gate_; }
 
  private:
+  int64_t free_bytes() const;
+
   Card card_;
   CUcontext handle_ = nullptr;
   Stream queue_;

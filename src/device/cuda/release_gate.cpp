@@ -72,6 +72,16 @@ void ReleaseGate::wait_for_own_loops() {
            kCancellersPatience.count()));
 }
 
+bool ReleaseGate::may_depend_on_this_thread() {
+  const std::scoped_lock lock(mutex_);
+  return pollers_ > 0 || are_own_loops_running();
+}
+
+bool ReleaseGate::outlast_dependants() {
+  std::unique_lock lock(mutex_);
+  return pollers_ == 0 && outlast_own_loops(lock);
+}
+
 void ReleaseGate::launch_loop(CUstream stream, std::thread::id canceller,
                               const std::function<void()>& launch) {
   std::unique_lock lock(mutex_);
@@ -79,6 +89,7 @@ void ReleaseGate::launch_loop(CUstream stream, std::thread::id canceller,
   Loops& loops = loops_[stream];
   ++loops.launching;
   if (canceller != std::thread::id()) loops.canceller = canceller;
+  loops.has_outlasted_canceller = false;
   lock.unlock();
   const auto end = [this](Loops* launched) {
     const std::scoped_lock ending(mutex_);
@@ -143,14 +154,13 @@ void ReleaseGate::finish_releases() {
 }
 
 bool ReleaseGate::outlast_own_loops(std::unique_lock<std::mutex>& lock) {
-  const auto has_own = [&] {
-    return std::ranges::any_of(loops_, [](const auto& known) {
-      return known.second.canceller == std::this_thread::get_id();
-    });
-  };
   const auto deadline = std::chrono::steady_clock::now() + kCancellersPatience;
-  while (are_loops_running() && has_own()) {
-    if (std::chrono::steady_clock::now() > deadline) return false;
+  while (are_own_loops_running()) {
+    for (auto& [stream, loops] : loops_) {
+      if (loops.canceller != std::this_thread::get_id()) continue;
+      loops.has_outlasted_canceller |= std::chrono::steady_clock::now() > deadline;
+      if (loops.has_outlasted_canceller) return false;
+    }
     changed_.wait_for(lock, kPauseBetweenQueries);
   }
   return true;
@@ -165,6 +175,12 @@ bool ReleaseGate::are_loops_running() {
     return known.second.launching == 0 && is_idle(known.first);
   });
   return !loops_.empty();
+}
+
+bool ReleaseGate::are_own_loops_running() {
+  return are_loops_running() && std::ranges::any_of(loops_, [](const auto& known) {
+           return known.second.canceller == std::this_thread::get_id();
+         });
 }
 
 void ReleaseGate::release_if_safe(std::unique_lock<std::mutex>& lock) {

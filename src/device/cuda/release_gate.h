@@ -30,6 +30,10 @@ class ReleaseGate {
   [[nodiscard]] std::shared_ptr<void> start_loading();
   // See Device::wait_for_own_loops().
   void wait_for_own_loops();
+  // Whether the GPU may be waiting for this thread: for it to feed a graph, or to cancel a loop.
+  bool may_depend_on_this_thread();
+  // Whether that is over, or ends in time.
+  bool outlast_dependants();
 
   // For work with a loop, which `launch` puts on the stream. If the loop may not end, `canceller`
   // is the thread that asked for it. That thread waits only so long, or it might wait for itself.
@@ -58,10 +62,13 @@ class ReleaseGate {
     uint64_t last = 0;
     int launching = 0;
     std::thread::id canceller;
+    // The canceller's patience is not renewed, since one call may try several times.
+    bool has_outlasted_canceller = false;
   };
 
   // The mutex must be held for these. Those that take the lock let go of it meanwhile.
   bool are_loops_running();
+  bool are_own_loops_running();
   // Whether all that this thread may have to cancel end in time.
   bool outlast_own_loops(std::unique_lock<std::mutex>& lock);
   bool has_releases() const { return !unreleased_.empty() || !unfreed_.empty(); }

@@ -74,6 +74,7 @@ void Workspace::add_chunk(std::unique_lock<std::mutex>& lock, int64_t wanted) {
   // Making room may release this very workspace.
   lock.unlock();
   std::shared_ptr<void> counted = pool_.account_for(bytes, [&] {
+    if (!context_.may_ask_for(bytes)) throw context_.out_of_memory(wanted);
     const CUresult result = driver().cuMemCreate(&handle, bytes, &memory, 0);
     if (result == CUDA_ERROR_OUT_OF_MEMORY) throw context_.out_of_memory(wanted);
     check(result, "cuMemCreate");
