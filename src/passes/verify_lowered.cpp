@@ -101,7 +101,8 @@ void check_sort_pass(const Checker& check) {
   }
   if (by_key) {
     const Values& keys = check.op().regions[0].results;
-    const int bits = keys.empty() ? 32 : std::clamp(bit_width(keys[0]->type.dtype), 8, 32);
+    const int most = check.op().attributes.has("is_bare") ? 64 : 32;
+    const int bits = keys.empty() ? 32 : std::clamp(bit_width(keys[0]->type.dtype), 8, most);
     check.expect_region(0, "the key", arguments, {{unsigned_dtype(bits).value(), {}}});
   } else {
     check.expect_region(0, "the comparator", arguments, {kPredicate});

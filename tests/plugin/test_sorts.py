@@ -24,7 +24,7 @@ pytestmark = pytest.mark.usefixtures("like_a_gpu")
     ("dtype", "shape"),
     [
         (np.float32, (1, 70_001)),
-        (np.int8, (3, 9000)),
+        (np.int8, (3, 19_000)),
         (BF16, (2, 20_000)),
         (np.uint16, (1, 40_960)),
     ],
@@ -58,7 +58,7 @@ def test_top_k_takes_the_earlier_of_equals(dtype, rows, length, k):
     assert_same_bits(values, np.take_along_axis(x, places, 1))
 
 
-@pytest.mark.parametrize("length", [2, 3, 5, 8, 9, 33, 129, 300, 1025, 2048])
+@pytest.mark.parametrize("length", [2, 3, 5, 8, 9, 33, 129, 300, 1025, 2048, 3000, 5120])
 @pytest.mark.parametrize("rows", [1, 70])
 def test_a_network_sorts_rows_of_any_length(rows, length, scale):
     x = awkward((rows * scale, length), np.float32)
@@ -89,3 +89,22 @@ def test_many_short_rows_are_sorted_by_packed_keys(dtype, shape, axis):
     for ours, expected in zip(*map(jax.tree.leaves, (found, on_cpu(sorts, x))), strict=True):
         assert_array_equal(np.float64(ours), np.float64(expected))
         assert_array_equal(np.signbit(np.float64(ours)), np.signbit(np.float64(expected)))
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.uint32, np.int64, np.uint64])
+@pytest.mark.parametrize("shape", [(3000, 3), (2500, 11), (700, 77), (300, 190), (2, 4500)])
+def test_integers_are_their_own_keys(dtype, shape):
+    x = awkward(shape, dtype)
+    found, compiled = run(lambda x: (jnp.sort(x), lax.top_k(x, shape[1] - 1)[0]), x)
+    assert "sort_steps" in compiled.as_text()
+    assert_array_equal(found[0], np.sort(x))
+    assert_array_equal(found[1], np.sort(x)[:, :0:-1])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, BF16, np.float64, np.int8])
+@pytest.mark.parametrize(("rows", "length", "k"), [(1, 50_001, 37), (900, 129, 32), (9, 4096, 63)])
+def test_top_k_without_its_places(dtype, rows, length, k):
+    x = awkward((rows, length), dtype)
+    alone, _ = run(lambda x: lax.top_k(x, k)[0], x)
+    (values, _), _ = run(lambda x: lax.top_k(x, k), x)
+    assert_same_bits(alone, values)

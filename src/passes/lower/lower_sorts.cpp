@@ -8,6 +8,7 @@
 #include "ir/builder.h"
 #include "ir/queries.h"
 #include "passes/lower/comparators.h"
+#include "passes/lower/key_sort.h"
 #include "passes/lower/radix_sort.h"
 #include "passes/passes.h"
 
@@ -94,20 +95,6 @@ Values sort_short_rows(Builder& builder, const Values& rows, const Region& compa
                        const CostModel& costs) {
   const Network network = quickest_network(rows[0]->type.dims, element_bytes(rows), costs);
   return with_comparator(builder, OpKind::kSortSteps, rows, comparator, {{"group", network.group}});
-}
-
-// A network calls its comparator for each element dozens of times. So each key is worked out once,
-// and joins its position in one integer, which also makes the sort stable. The elements follow.
-std::optional<Values> sort_packed_keys(Builder& builder, const Values& rows,
-                                       const Region& comparator, const CostModel& costs) {
-  const Dims& matrix = rows[0]->type.dims;
-  if (matrix[1] > kLongestNetwork) return std::nullopt;
-  const std::optional<Region> key = radix_key(comparator);
-  if (!key || bit_width(key->results[0]->type.dtype) > 32) return std::nullopt;
-  const int64_t bytes = 2 * std::max(storage_bytes(key->results[0]->type.dtype), 2);
-  return with_comparator(
-      builder, OpKind::kSortSteps, rows, *key,
-      {{"group", quickest_network(matrix, bytes, costs).group}, {"by_key", int64_t{1}}});
 }
 
 // A stable merge sort. The first pass sorts tiles, and each later one merges pairs of sorted runs.
@@ -205,11 +192,11 @@ Values lower_sort(Builder& builder, const Op& op, const Target& target, bool is_
   const CostModel costs = target.costs();
   if ((element_bytes(rows) + storage_bytes(DType::kI32)) * kFewestMergeThreads > kTileBytes) {
     rows = sort_positions(builder, rows, less);
-  } else if (op.attributes.has("has_no_ties") && fits_a_block(length, element_bytes(rows))) {
-    rows = sort_short_rows(builder, rows, less, costs);
   } else if (auto by_keys =
                  is_in_loop_kernel ? std::nullopt : sort_packed_keys(builder, rows, less, costs)) {
     rows = std::move(*by_keys);
+  } else if (op.attributes.has("has_no_ties") && fits_a_block(length, element_bytes(rows))) {
+    rows = sort_short_rows(builder, rows, less, costs);
   } else if (fits_a_block(length, element_bytes(rows) + storage_bytes(DType::kI32))) {
     rows.push_back(builder.iota({DType::kI32, matrix}, 1));
     rows = sort_short_rows(builder, rows, stable_comparator(less), costs);

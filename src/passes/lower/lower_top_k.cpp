@@ -2,7 +2,9 @@
 #include <cmath>
 
 #include "ir/builder.h"
+#include "ir/queries.h"
 #include "passes/lower/comparators.h"
+#include "passes/lower/key_sort.h"
 #include "passes/lower/lower_sorts.h"
 #include "passes/passes.h"
 
@@ -31,16 +33,18 @@ struct Candidates {
 
 class TopK {
  public:
-  TopK(Builder& builder, int64_t rows, int64_t k, const CostModel& costs)
-      : builder_(builder), rows_(rows), k_(k), costs_(costs) {}
+  TopK(Builder& builder, Value* keys, int64_t k, const CostModel& costs)
+      : builder_(builder), keys_(keys), rows_(keys->type.dims[0]), k_(k), costs_(costs) {}
 
-  Candidates of(Value* keys) {
-    const int64_t length = keys->type.dims[1];
+  // If the places are not needed, they may be any numbers.
+  Candidates find(bool needs_places) {
+    const int64_t length = keys_->type.dims[1];
     int64_t best = 0;
     for (int64_t fan_out = kLeastFanOut; fan_out <= kMostFanOut; fan_out *= 2) {
-      if (tree_us(length, fan_out) < tree_us(length, best)) best = fan_out;
+      if (tree_us(length, fan_out, needs_places) < tree_us(length, best, needs_places))
+        best = fan_out;
     }
-    return descend(keys, best);
+    return descend(keys_, best, needs_places);
   }
 
  private:
@@ -48,12 +52,23 @@ class TopK {
     return fan_out == 0 || length <= k_ * fan_out;
   }
 
-  double tree_us(int64_t length, int64_t fan_out) const {
+  int key_bits() const { return bit_width(keys_->type.dtype); }
+
+  // Of the unsigned words that hold a key above its place, if any does. No level's padding reaches
+  // past twice the row.
+  std::optional<DType> word() const {
+    if (key_bits() > 32) return std::nullopt;
+    return key_bits() <= 16 && 2 * keys_->type.dims[1] <= 1 << 16 ? DType::kU32 : DType::kU64;
+  }
+
+  // A level takes a kernel for the maxima, and one that gathers the children.
+  double tree_us(int64_t length, int64_t fan_out, bool needs_places) const {
     if (is_a_root(length, fan_out))
-      return std::min({sorting_us(length), ranking_us(length), selecting_us(length)});
+      return std::min({sorting_us(length, needs_places), ranking_us(length), selecting_us(length)});
     return 2 * costs_.kernel_boundary() +
            costs_.through_memory(4 * static_cast<double>(rows_ * length)) +
-           tree_us(ceil_div(length, fan_out), fan_out) + tree_us(k_ * fan_out, 0);
+           tree_us(ceil_div(length, fan_out), fan_out, true) +
+           tree_us(k_ * fan_out, 0, needs_places);
   }
 
   // Sorting and ranking first write the candidates to memory, and read them again.
@@ -61,14 +76,23 @@ class TopK {
     return costs_.through_memory(static_cast<double>(2 * rows_ * length * kCandidateBytes));
   }
 
-  double sorting_us(int64_t length) const {
-    return sort_microseconds({rows_, length}, kCandidateBytes, costs_) + storing_us(length);
+  // Infinite if the candidates are too many or too wide for that.
+  double sorting_words_us(int64_t length, bool needs_places) const {
+    const std::optional<DType> bare = key_bits() > 32 ? DType::kU64 : DType::kU32;
+    const std::optional<DType> sorted = needs_places ? word() : bare;
+    return sorted ? key_sort_microseconds({rows_, length}, *sorted, costs_) : INFINITY;
+  }
+
+  double sorting_us(int64_t length, bool needs_places) const {
+    return std::min(sorting_words_us(length, needs_places),
+                    sort_microseconds({rows_, length}, kCandidateBytes, costs_)) +
+           storing_us(length);
   }
 
   // With few rows the rounds would wait for each other, and long ones would be read again.
   double selecting_us(int64_t length) const {
     if (k_ > kMostRounds || length > kLongestNetwork || costs_.multiprocessors() == 1 ||
-        (k_ > 1 && rows_ * length <= costs_.elements_of_a_launch())) {
+        (k_ > 1 && (!word() || rows_ * length <= costs_.elements_of_a_launch()))) {
       return INFINITY;
     }
     const double round = kInstructionsOfALook * static_cast<double>(length) + kInstructionsOfARound;
@@ -81,10 +105,10 @@ class TopK {
            storing_us(length);
   }
 
-  Candidates descend(Value* keys, int64_t fan_out) {
+  Candidates descend(Value* keys, int64_t fan_out, bool needs_places) {
     const int64_t length = keys->type.dims[1];
     if (is_a_root(length, fan_out))
-      return best_of({keys, builder_.iota({DType::kI32, keys->type.dims}, 1)}, true);
+      return best_of({keys, builder_.iota({DType::kI32, keys->type.dims}, 1)}, true, needs_places);
     const int64_t groups = ceil_div(length, fan_out);
     // The padding loses even a tie, by its place.
     Value* lowest = builder_.constant(lowest_of(keys->type.dtype));
@@ -93,7 +117,7 @@ class TopK {
                          {rows_, groups, fan_out});
     Value* maxima = builder_.reduce({grouped, lowest}, {2},
                                     combiner_region(OpKind::kMaximum, keys->type.dtype))[0];
-    Value* parents = descend(maxima, fan_out).places;
+    Value* parents = descend(maxima, fan_out, true).places;
 
     const TensorType children{DType::kI32, {rows_, k_, fan_out}};
     Value* firsts =
@@ -103,7 +127,7 @@ class TopK {
     const Dims flat = {rows_, k_ * fan_out};
     return best_of(
         {builder_.reshape(pick_in_rows(grouped, parents), flat), builder_.reshape(places, flat)},
-        false);
+        false, needs_places);
   }
 
   static Array lowest_of(DType dtype) {
@@ -134,19 +158,17 @@ class TopK {
                                          builder.compare("GT", a.keys, b.keys)});
   }
 
-  Candidates best_of(const Candidates& all, bool are_in_place) {
+  Candidates best_of(const Candidates& all, bool are_in_place, bool needs_places) {
     const int64_t length = all.keys->type.dims[1];
-    const bool fits_a_word = bit_width(all.keys->type.dtype) <= 32;
-    if (selecting_us(length) < std::min(sorting_us(length), ranking_us(length))) {
-      if (fits_a_word) return unpacked(select_least(packed(all, are_in_place)), all);
-      if (k_ == 1) return the_best(all);
-    }
+    const double sorting = sorting_us(length, needs_places);
+    if (selecting_us(length) < std::min(sorting, ranking_us(length)))
+      return word() ? unpacked(select_least(packed(all)), all) : the_best(all);
     // A block of a loop kernel has no idle multiprocessors to spread the pairs over.
-    if (costs_.multiprocessors() > 1 && ranking_us(length) < sorting_us(length))
-      return by_ranking(all);
-    if (length > kLongestNetwork) return by_sorting(all, are_in_place);
-    return fits_a_word ? unpacked(sort_for_least(packed(all, are_in_place)), all)
-                       : by_sorting(all, false);
+    if (costs_.multiprocessors() > 1 && ranking_us(length) < sorting) return by_ranking(all);
+    if (!needs_places) return {first_of(all.keys, "GT"), builder_.iota({DType::kI32, {rows_, k_}}, 1)};
+    if (std::isfinite(sorting_words_us(length, true)))
+      return unpacked(first_of(packed(all), "LT"), all);
+    return by_sorting(all, are_in_place && length > kLongestNetwork);
   }
 
   Value* with(OpKind kind, Value* values, double number) {
@@ -159,15 +181,14 @@ class TopK {
     return with(OpKind::kXor, bits, std::ldexp(1, width) - 1);
   }
 
-  // An unsigned word for each candidate, with its key above its place. A smaller one is better.
-  Value* packed(const Candidates& all, bool are_in_place) {
+  // A word for each candidate. A smaller one is better.
+  Value* packed(const Candidates& all) {
     const DType key = all.keys->type.dtype;
-    const bool is_short = are_in_place && bit_width(key) <= 16;
-    const DType half = is_short ? DType::kU16 : DType::kU32;
-    const DType word = is_short ? DType::kU32 : DType::kU64;
-    Value* ranks = builder_.convert(flipped(builder_.convert(all.keys, half), key), word);
+    const DType whole = word().value_or(DType::kU64);
+    const DType half = whole == DType::kU32 ? DType::kU16 : DType::kU32;
+    Value* ranks = builder_.convert(flipped(builder_.convert(all.keys, half), key), whole);
     return builder_.map(OpKind::kOr, {with(OpKind::kShiftLeft, ranks, bit_width(half)),
-                                      builder_.convert(all.places, word)});
+                                      builder_.convert(all.places, whole)});
   }
 
   Candidates unpacked(Value* words, const Candidates& like) {
@@ -203,11 +224,12 @@ class TopK {
     return builder_.concatenate(chosen, 1);
   }
 
-  Value* sort_for_least(Value* words) {
+  // Equal words cannot be told apart, so their order is no matter.
+  Value* first_of(Value* words, const char* direction) {
     const TensorType word{words->type.dtype, {}};
     std::vector<Region> regions(1);
     const Values pair{regions[0].add_argument(word), regions[0].add_argument(word)};
-    regions[0].results = {Builder(regions[0]).compare("LT", pair[0], pair[1])};
+    regions[0].results = {Builder(regions[0]).compare(direction, pair[0], pair[1])};
     Value* sorted = builder_.add(
         OpKind::kSort, {words}, {words->type},
         {{"dimension", int64_t{1}}, {"is_stable", int64_t{1}}, {"has_no_ties", int64_t{1}}},
@@ -265,6 +287,7 @@ class TopK {
   }
 
   Builder& builder_;
+  Value* keys_;
   int64_t rows_;
   int64_t k_;
   const CostModel& costs_;
@@ -274,6 +297,7 @@ class TopK {
 
 void lower_top_k(Region& body, const Target& target) {
   const CostModel costs = target.costs();
+  const UseCounts uses = count_uses(body);
   rewrite(body, [&](Builder& builder, Op& op) -> std::optional<Values> {
     if (op.kind != OpKind::kTopK) return std::nullopt;
     const TensorType& type = op.result()->type;
@@ -282,7 +306,7 @@ void lower_top_k(Region& body, const Target& target) {
     Value* keys = builder.reshape(builder.convert(op.operands[0], dtype),
                                   {rows, op.operands[0]->type.dims.back()});
     if (is_float(dtype)) keys = to_ordered_integers(builder, keys);
-    auto [values, places] = TopK(builder, rows, type.dims.back(), costs).of(keys);
+    auto [values, places] = TopK(builder, keys, type.dims.back(), costs).find(uses.contains(op.result(1)));
     if (is_float(dtype)) values = from_ordered_integers(builder, values, dtype);
     return Values{builder.convert(builder.reshape(values, type.dims), type.dtype),
                   builder.reshape(places, type.dims)};

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <stdexcept>
 
 #include "kernel/scalar_ops.h"
 #include "stages/stage_writer.h"
@@ -17,9 +16,6 @@ constexpr int64_t kLongestUnrolledRow = 32;
 //   size 8:  0-7 1-6 2-5 3-4,  then 0-2 1-3 4-6 5-7,  then 0-1 2-3 4-5 6-7
 //
 // Places past a row's end count as the largest, so pairs with one are skipped.
-//
-// With `by_key`, the region is no comparator, but gives an element's unsigned key. The network then
-// sorts words that hold a key above its position, and the elements move only once, at the end.
 class SortStage {
  public:
   explicit SortStage(StageWriter& writer)
@@ -30,15 +26,11 @@ class SortStage {
         length_(op_.result()->type.dims[1]),
         padded_(next_power_of_two(length_)),
         pairs_(padded_ / 2),
-        group_(std::min(padded_, op_.attributes.integer("group"))),
-        by_key_(op_.attributes.has("by_key")) {
+        group_(std::min(padded_, op_.attributes.integer("group"))) {
     for (const auto& result : op_.results) {
       outputs_.push_back(writer.emitter.output_pointer(result.get()));
-      if (!by_key_) dtypes_.push_back(result->type.dtype);
+      dtypes_.push_back(result->type.dtype);
     }
-    if (!by_key_) return;
-    if (writer.site.scope() != Scope::kGrid) throw std::logic_error("packed keys need a kernel");
-    dtypes_ = {bit_width(op_.regions[0].results[0]->type.dtype) > 16 ? DType::kU64 : DType::kU32};
   }
 
   void emit() { writer_.site.scope() == Scope::kGrid ? sort_in_shared() : sort_in_place(); }
@@ -73,7 +65,7 @@ class SortStage {
       own.push_back({code_.value_of(cell), row * length_, place,
                      both(code_.within(row, 0, rows_ - 1), code_.within(place, 0, length_ - 1))});
     }
-    by_key_ ? load_keys(own) : copy(own, true);
+    copy(own, true);
     writer_.barrier();
     member_ = code_.value_of(floor_mod(writer_.thread(), team));
     row_start_ = code_.value_of(floor_div(writer_.thread(), team) * padded_);
@@ -97,7 +89,7 @@ class SortStage {
           code_.assign(size, expr("{} * 2", size));
         },
         Unroll::kNever);
-    by_key_ ? follow_keys(own) : copy(own, false);
+    copy(own, false);
   }
 
   Expr in_memory(size_t array, const Cell& cell) {
@@ -114,54 +106,6 @@ class SortStage {
         }
       });
     }
-  }
-
-  void load_keys(const std::vector<Cell>& cells) {
-    const std::vector<Tuple> elements =
-        load(cells, [&](const Cell& cell) { return code_.value_of(cell.place); });
-    const char* word = storage_type(dtypes_[0]);
-    for (size_t i = 0; i < cells.size(); ++i) {
-      Tuple arguments;
-      for (const auto& result : op_.results) {
-        const DType dtype = result->type.dtype;
-        arguments.push_back(
-            code_.let(register_type(dtype), from_storage(dtype, elements[i][result->index])));
-      }
-      const Expr key = writer_.emitter.apply(op_.regions[0], arguments)[0];
-      code_.assign(shared_cell(0, cells[i].number),
-                   expr("({0}){1} << {2} | ({0})({3})", word, key, bit_width(dtypes_[0]) / 2,
-                        code_.value_of(cells[i].place)));
-    }
-  }
-
-  void follow_keys(const std::vector<Cell>& cells) {
-    const std::vector<Tuple> elements = load(cells, [&](const Cell& cell) {
-      return expr("(i32)({} & {})", shared_cell(0, cell.number), padded_ - 1);
-    });
-    writer_.barrier();
-    for (size_t i = 0; i < cells.size(); ++i) {
-      code_.when(cells[i].exists, [&] {
-        for (size_t j = 0; j < outputs_.size(); ++j)
-          code_.assign(in_memory(j, cells[i]), elements[i][j]);
-      });
-    }
-  }
-
-  // The stored elements at these places of the cells' rows. Zeros where a cell does not exist.
-  std::vector<Tuple> load(const std::vector<Cell>& cells,
-                          const std::function<Expr(const Cell&)>& place) {
-    std::vector<Tuple> elements;
-    for (const Cell& cell : cells) {
-      Tuple& element = elements.emplace_back();
-      for (const auto& result : op_.results) {
-        const char* type = storage_type(result->type.dtype);
-        const Expr read = expr("{}[{} + {}]", outputs_[result->index],
-                               code_.value_of(cell.row_start), place(cell));
-        element.push_back(code_.snapshot(
-            type, cell.exists.empty() ? read : expr("{} ? {} : ({})0", cell.exists, read, type)));
-      }
-    }
-    return elements;
   }
 
   // A gap after every 32 cells keeps groups of neighbours in different banks.
@@ -226,7 +170,6 @@ class SortStage {
 
   // Of stored elements.
   Expr is_less(const Tuple& a, const Tuple& b) {
-    if (by_key_) return expr("{} < {}", a[0], b[0]);
     Tuple arguments;
     for (size_t i = 0; i < a.size(); ++i) {
       for (const Expr& stored : {a[i], b[i]})
@@ -324,9 +267,7 @@ class SortStage {
   // Of a row.
   int64_t pairs_;
   int64_t group_;
-  bool by_key_;
   Exprs outputs_;
-  // Of the arrays that the network sorts.
   std::vector<DType> dtypes_;
   // These are for a sort in shared memory: the arrays, and the thread's place in its row's team.
   Exprs shared_;
@@ -337,6 +278,10 @@ class SortStage {
 
 }  // namespace
 
-void emit_sort(StageWriter& writer) { SortStage(writer).emit(); }
+void emit_key_sort(StageWriter& writer);
+
+void emit_sort(StageWriter& writer) {
+  writer.stage.ops[0]->attributes.has("by_key") ? emit_key_sort(writer) : SortStage(writer).emit();
+}
 
 }  // namespace reprise::stages
