@@ -159,6 +159,7 @@ constexpr std::array kPipeline{
     Pass{"use_library_attention", call_library_for_attention},
     Pass{"use_flash_attention", fuse_large_attention},
     in_loop_kernels_too(REPRISE_PASS(lower_dots, it.target, it.is_in_loop_kernel)),  // Makes reductions.
+    REPRISE_PASS(select_ranks, it.target),
     in_loop_kernels_too(REPRISE_PASS(lower_top_k, it.target)),  // Makes sorts and reductions.
     in_loop_kernels_too(REPRISE_PASS(lower_sorts, it.target, it.is_in_loop_kernel)),
     in_loop_kernels_too(REPRISE_PASS(lower_select_and_scatter)),

@@ -9,6 +9,9 @@
 //   radix_move(rows ..., counts, before[row, group, digit]) -> rows ...
 //
 // `before` has the sum of the counts of all earlier groups of `group` tiles, and then of them all.
+//
+// For a radix select, the region of `radix_count` may give several digits, whose counts then lie
+// side by side. A number that is too large for a digit is not counted.
 namespace reprise::inline ir {
 
 inline constexpr int kRadixBits = 8;

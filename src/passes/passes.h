@@ -128,6 +128,9 @@ void lower_reductions(Region& body, const Target& target);
 // Top-k becomes maxima of groups, and sorts of the few groups that can hold the best.
 void lower_top_k(Region& body, const Target& target);
 
+// A long sort of which only a few known places are read, as for a median, becomes a radix select.
+void select_ranks(Region& body, const Target& target);
+
 // A sort becomes a network over short rows, or passes of a radix or a merge sort over long ones.
 // Inside a loop kernel, a network has no shared memory of its own.
 void lower_sorts(Region& body, const Target& target, bool is_in_loop_kernel);

@@ -115,7 +115,8 @@ void check_radix_pass(const Checker& check) {
   Types rows = types_of(check.op().operands);
   const Dims& matrix = check.operand(0).dims;
   const int64_t tiles = ceil_div(matrix.at(1), kRadixThreads * check.integer("items", 1, 64));
-  const TensorType counts{DType::kI32, {matrix[0], tiles, kRadixThreads}};
+  const int64_t digits = moves ? 1 : std::ssize(check.op().regions.at(0).results);
+  const TensorType counts{DType::kI32, {matrix[0], tiles, digits * kRadixThreads}};
   if (moves) {
     rows.resize(rows.size() - 2);
     const int64_t groups = ceil_div(tiles, check.op().attributes.integer("group"));
@@ -128,7 +129,7 @@ void check_radix_pass(const Checker& check) {
     check.expect_equal("the shape of the rows", matrix, row.dims);
     element.push_back({row.dtype, {}});
   }
-  check.expect_region(0, "the digit", element, {{DType::kU32, {}}});
+  check.expect_region(0, "the digit", element, Types(digits, {DType::kU32, {}}));
   check.expect_results(moves ? rows : Types{counts});
 }
 

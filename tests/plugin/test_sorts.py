@@ -24,7 +24,7 @@ pytestmark = pytest.mark.usefixtures("like_a_gpu")
     ("dtype", "shape"),
     [
         (np.float32, (1, 70_001)),
-        (np.int8, (3, 19_000)),
+        (np.int8, (3, 9000)),
         (BF16, (2, 20_000)),
         (np.uint16, (1, 40_960)),
     ],
@@ -58,7 +58,7 @@ def test_top_k_takes_the_earlier_of_equals(dtype, rows, length, k):
     assert_same_bits(values, np.take_along_axis(x, places, 1))
 
 
-@pytest.mark.parametrize("length", [2, 3, 5, 8, 9, 33, 129, 300, 1025, 2048, 3000, 5120])
+@pytest.mark.parametrize("length", [2, 3, 5, 8, 9, 33, 129, 300, 1025, 1400, 2048])
 @pytest.mark.parametrize("rows", [1, 70])
 def test_a_network_sorts_rows_of_any_length(rows, length, scale):
     x = awkward((rows * scale, length), np.float32)
@@ -92,7 +92,7 @@ def test_many_short_rows_are_sorted_by_packed_keys(dtype, shape, axis):
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint16, np.int32, np.uint32, np.int64, np.uint64])
-@pytest.mark.parametrize("shape", [(3000, 3), (2500, 11), (700, 77), (300, 190), (2, 4500)])
+@pytest.mark.parametrize("shape", [(3000, 3), (2500, 11), (700, 77), (300, 190), (2, 1900)])
 def test_integers_are_their_own_keys(dtype, shape):
     x = awkward(shape, dtype)
     found, compiled = run(lambda x: (jnp.sort(x), lax.top_k(x, shape[1] - 1)[0]), x)
@@ -108,3 +108,30 @@ def test_top_k_without_its_places(dtype, rows, length, k):
     alone, _ = run(lambda x: lax.top_k(x, k)[0], x)
     (values, _), _ = run(lambda x: lax.top_k(x, k), x)
     assert_same_bits(alone, values)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, BF16, np.float64, np.int8, np.uint32])
+@pytest.mark.parametrize(("shape", "axis"), [((700_001,), 0), ((2, 110_000, 3), 1)])
+def test_a_few_ranks_are_selected_without_sorting(dtype, shape, axis, scale):
+    shape = tuple(n * max(scale // 4, 1) if i == axis else n for i, n in enumerate(shape))
+    x = awkward(shape, dtype)
+    ranks = np.array([shape[axis] // 2, 0, shape[axis] - 1])
+
+    def chosen(x):
+        values, places = lax.sort((x, lax.broadcasted_iota(np.int32, shape, axis)), axis)
+        return values.take(ranks, axis, mode="clip"), lax.slice_in_dim(places, 7777, 7779, 1, axis)
+
+    (values, places), compiled = run(chosen, x)
+    assert "radix_count" in compiled.as_text()
+    assert not re.search("radix_move|merge_runs", compiled.as_text())
+    order = np.argsort(np.float64(x), axis, kind="stable")
+    assert_array_equal(places, order.take([7777, 7778], axis))
+    assert_same_bits(values, np.take_along_axis(x, order.take(ranks, axis), axis))
+
+
+@pytest.mark.parametrize("length", [4_000_000, 4_000_001])
+def test_a_median_of_a_long_row_stores_no_copy_of_it(length):
+    x = np.random.default_rng(0).integers(-(2**20), 2**20, length).astype(np.float32)
+    found, compiled = run(jnp.median, x)
+    assert temporaries(compiled) < x.nbytes / 2
+    assert found == np.median(x)

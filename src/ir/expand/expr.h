@@ -122,6 +122,10 @@ Expr real(const Expr& a);
 Expr imag(const Expr& a);
 Expr conj(const Expr& a);
 
+// Whether a region has only elementwise ops on scalars. Then it can be applied to whole tensors.
+bool is_scalar_formula(const Region& region);
+Expr on_whole_tensors(const Region& formula, const Exprs& x);
+
 using Turn = std::function<Exprs(const Exprs& state)>;
 using CountedTurn = std::function<Exprs(const Expr& i, const Exprs& state)>;
 

@@ -4,7 +4,6 @@
 #include "ir/queries.h"
 
 namespace reprise::expand {
-namespace {
 
 bool is_scalar_formula(const Region& region) {
   const auto is_scalar = [](const Value* value) { return value->type.rank() == 0; };
@@ -30,6 +29,8 @@ Expr on_whole_tensors(const Region& formula, const Exprs& x) {
   }
   return {x[0].cursor(), look_up(formula.results[0])};
 }
+
+namespace {
 
 // The op, if the body gives op(element, carry) as both its results.
 std::optional<OpKind> cumulative_combiner(const Region& body) {

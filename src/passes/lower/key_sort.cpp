@@ -14,7 +14,8 @@ namespace {
 // With these, padding adds at most a quarter to a row.
 constexpr std::array<int64_t, 9> kItemCounts = {2, 3, 4, 5, 6, 8, 10, 12, 16};
 constexpr int64_t kMostThreadsOfARow = 1024;
-constexpr int64_t kMostBytesOfARow = 40 << 10;
+// Beyond this a merge sort is as quick.
+constexpr int64_t kMostBytesOfARow = 16 << 10;
 constexpr double kStepsWithinAWarp = 5;
 // For each 32 bits of a word, at half the rate of floats.
 constexpr double kInstructionsToOrder = 6;

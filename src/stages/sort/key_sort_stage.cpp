@@ -32,9 +32,9 @@ class KeySortStage {
     const int64_t threads =
         members > kWarpThreads
             ? members
-            : std::clamp<int64_t>(next_power_of_two(ceil_div(rows_, writer_.multiprocessors)) *
-                                      members / 2,
-                                  kWarpThreads, kMostThreadsOfShortRows);
+            : std::clamp<int64_t>(
+                  next_power_of_two(ceil_div(rows_, writer_.multiprocessors)) * members / 2,
+                  kWarpThreads, kMostThreadsOfShortRows);
     const int64_t together = threads / members;
     writer_.begin(ceil_div(rows_, together), threads);
     shared_ = writer_.allocate_shared(word_, threads * items_ + threads * items_ / 16);

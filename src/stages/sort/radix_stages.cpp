@@ -25,18 +25,25 @@ class RadixStage {
   }
 
   void count() {
-    const Expr counters = writer_.allocate_shared(DType::kU32, kRadixThreads);
+    const auto digits = std::ssize(op_.regions[0].results);
+    const Expr counters = writer_.allocate_shared(DType::kU32, digits * kRadixThreads);
     const std::vector<Item> items = load_items();
-    code_.assign(expr("{}[{}]", counters, digit_), "0");
+    for (int64_t i = 0; i < digits; ++i) code_.assign(counter(counters, i), "0");
     writer_.barrier();
     for (const Item& item : items) {
-      code_.when(item.valid,
-                 [&] { code_.call(expr("rp_atomic_add({} + {}, 1u)", counters, item.digit)); });
+      const Tuple own = writer_.emitter.apply(op_.regions[0], item.element);
+      for (int64_t i = 0; i < digits; ++i) {
+        code_.when(both(item.valid, expr("{} < {}", own[i], kRadixThreads)), [&] {
+          code_.call(expr("rp_atomic_add({} + {} + {}, 1u)", counters, i * kRadixThreads, own[i]));
+        });
+      }
     }
     writer_.barrier();
-    code_.store(writer_.emitter.output_pointer(op_.result()), DType::kI32,
-                {writer_.tile() * kRadixThreads + writer_.thread()},
-                {code_.snapshot("i32", expr("(i32){}[{}]", counters, digit_))});
+    for (int64_t i = 0; i < digits; ++i) {
+      code_.store(writer_.emitter.output_pointer(op_.result()), DType::kI32,
+                  {(writer_.tile() * digits + i) * kRadixThreads + writer_.thread()},
+                  {code_.snapshot("i32", expr("(i32){}", counter(counters, i)))});
+    }
   }
 
   // The tile is first sorted in shared memory, so that neighbouring threads store side by side.
@@ -80,8 +87,8 @@ class RadixStage {
   };
 
   Expr digit_of(const Tuple& element) { return writer_.emitter.apply(op_.regions[0], element)[0]; }
-  Expr counter(const Expr& counters, int64_t warp) const {
-    return expr("{}[{} + {}]", counters, warp * kRadixThreads, digit_);
+  Expr counter(const Expr& counters, int64_t set) const {
+    return expr("{}[{} + {}]", counters, set * kRadixThreads, digit_);
   }
 
   // A warp has neighbouring elements, 32 at a time, so it meets them in the row's order. Places
