@@ -310,12 +310,20 @@ class Assembler {
     const bool all_take_part = task.is_repeated || stage.threads == geometry_.threads;
     code_.when(all_take_part ? "" : expr("worker.thread < {}", stage.threads), [&] {
       // A stage with fewer tiles than blocks is repeated by neighbouring blocks.
-      if (!program_.is_persistent)
+      if (!program_.is_persistent && stage.tiles <= own_blocks_)
         return call(expr("{} / {}", kOwnBlock, own_blocks_ / stage.tiles));
-      code_.loop(stage.tiles, [&](const Index& tile) {
-        call(code_.value_of(tile));
-        if (task.scratch && stage.tiles > 1) wait(Task::Wait::kBlock);
-      });
+      const int64_t turns =
+          program_.is_persistent ? stage.tiles : ceil_div(stage.tiles, own_blocks_);
+      const auto take_turn = [&](const Index& turn) {
+        Expr tile = code_.value_of(turn);
+        if (!program_.is_persistent) {
+          code_.leave_if(expr("{} >= {} - {} * {}", tile, stage.tiles, kOwnBlock, turns));
+          tile = expr("{} * {} + {}", kOwnBlock, turns, tile);
+        }
+        call(tile);
+        if (task.scratch && turns > 1) wait(Task::Wait::kBlock);
+      };
+      code_.loop(turns, take_turn, program_.is_persistent ? Unroll::kAuto : Unroll::kNever);
     });
   }
 

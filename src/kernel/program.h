@@ -87,7 +87,8 @@ struct Task {
     kLoop,
     kLeaveUnless,
     kCase,
-    // The next `blocks` of the launch run its body and nothing else. Each has one tile of a stage.
+    // The next `blocks` of the launch run its body and nothing else. Each has one tile of a stage,
+    // or a few small ones in turn.
     kBlocks,
     // Waits for the kernel's predecessors. A persistent kernel does so before its first task.
     kAwait,

@@ -1,6 +1,7 @@
 #include "stages/chains.h"
 
 #include <algorithm>
+#include <cmath>
 #include <span>
 #include <unordered_map>
 #include <utility>
@@ -19,6 +20,13 @@ constexpr int64_t kEarlyRegistersPerBlock = 32 << 10;
 constexpr int64_t kMostEarlyRegisters = 64;
 // Neighbours on a row of a head.
 constexpr int64_t kMostThreadsOnARow = 8;
+
+// An H100 starts a block on each multiprocessor about every 300 cycles. Blocks that move and do
+// less than this would leave it waiting for the next.
+constexpr double kLeastBytesOfABlock = 8 << 10;
+constexpr double kLeastInstructionsOfABlock = 64 << 10;
+constexpr int64_t kMostTilesOfABlock = 8;
+constexpr int64_t kLeastWaves = 2;
 
 // A stage's early functions: loads of fixed values, loads of what earlier kernels wrote, and copies
 // into shared memory.
@@ -69,10 +77,33 @@ class ChainBuilder {
       }
     }
     program_.geometry.threads = std::max<int64_t>(program_.geometry.threads, lead.threads);
+    const int64_t blocks =
+        first < last ? lead.tiles : ceil_div(lead.tiles, tiles_of_a_block(stages_[last], lead));
     // The blocks that take longest start first.
     program_.tasks.insert(
         first < last ? program_.tasks.begin() : program_.tasks.end(),
-        {.kind = Task::Kind::kBlocks, .blocks = lead.tiles, .bodies = {with_fetches(chain)}});
+        {.kind = Task::Kind::kBlocks, .blocks = blocks, .bodies = {with_fetches(chain)}});
+  }
+
+  int64_t tiles_of_a_block(const Stage& stage, const StageCode& code) const {
+    if (code.loads_early() || stage.contraction != nullptr || stage.heads > 0) return 1;
+    // Tiles of transposes were measured to be slower in turn.
+    if (stage.kind == Stage::Kind::kMap && code.shared_bytes > 0) return 1;
+    double bytes = 0;
+    for (size_t i = 0; i < stage.inputs.size(); ++i) {
+      const TensorType& type = stage.inputs[i]->type;
+      bytes += std::min(static_cast<double>(type.bytes()) / static_cast<double>(code.tiles),
+                        code.parameters[i].loads * code.threads * storage_bytes(type.dtype));
+    }
+    for (const Value* output : stage.outputs) {
+      bytes += static_cast<double>(std::min(output->type.elements(), stage.elements) *
+                                   storage_bytes(output->type.dtype)) /
+               static_cast<double>(code.tiles);
+    }
+    const double share = std::max({bytes / kLeastBytesOfABlock, 1.0 / kMostTilesOfABlock,
+                                   code.instructions * code.threads / kLeastInstructionsOfABlock});
+    const int64_t waves = code.tiles * code.threads / (multiprocessors_ * kResidentThreads);
+    return std::max<int64_t>(std::min<int64_t>(std::lround(1 / share), waves / kLeastWaves), 1);
   }
 
   std::shared_ptr<const StageCode> emit(size_t i, int64_t threads) const {

@@ -121,6 +121,11 @@ class ColumnStage : ReduceStage {
     }
     while (rows_per_thread() == 0 && threads_ / 2 >= std::max<int64_t>(columns(), kWarpThreads))
       threads_ /= 2;
+    // With blocks enough, threads that have few rows would mostly be combining their parts.
+    while (rows_per_thread() < 2 * rows_at_once && threads_ > 2 * kWarpThreads &&
+           groups_ * strips() * threads_ > 4 * writer_.multiprocessors * kResidentThreads) {
+      threads_ /= 2;
+    }
     const int64_t at_once = std::max<int64_t>(rows_at_once, 8);
     const bool takes_all = ceil_div(shape_.reduced, threads_ / across_) <= at_once;
     unroll_ = writer_.unrolling(width_, takes_all ? at_once : 2 * writer_.tiling.depth);

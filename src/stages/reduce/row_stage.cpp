@@ -107,10 +107,13 @@ class RowStage : ReduceStage {
                       kWarpThreads)
                 : ceil_div(vectors_, preferred);
     // Many short rows get more than a vector a thread, as long as a team still loads whole sectors.
-    if (vectors_ <= kShortRowVectors &&
-        stage_.shape.outer >= writer_.multiprocessors * kResidentThreads) {
+    const bool are_many = stage_.shape.outer >= writer_.multiprocessors * kResidentThreads;
+    if (are_many && vectors_ <= kShortRowVectors) {
       const bool is_within_a_sector = vectors_ <= 2 || length <= kShortRowVectors;
       team_ = std::max<int64_t>(is_within_a_sector ? 1 : 2, ceil_div(vectors_, held));
+    } else if (are_many && team_ <= kShortRowVectors) {
+      team_ = std::max<int64_t>(vectors_ <= 2 * kShortRowVectors ? 2 : 4,
+                                ceil_div(vectors_, preferred));
     }
     team_ = std::min(std::max(team_, std::min(idle_threads, vectors_)), kMostHoldingThreads);
     team_ = team_ <= kWarpThreads ? next_power_of_two(team_) : round_up(team_, kWarpThreads);
