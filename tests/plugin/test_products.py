@@ -210,3 +210,19 @@ def test_ragged_dots_whose_sizes_differ_along_a_batch():
 
     both = jax.value_and_grad(total, (0, 1))
     jax.tree.map(assert_array_equal, run(both, x, w)[0], on_cpu(both, x, w))
+
+
+@pytest.mark.parametrize(
+    ("formula", "dtype", "shapes"),
+    [
+        ("km,kn->mn", np.float32, [(16, 100_003), (16, 9)]),
+        ("km,kn->mn", BF16, [(13, 100_003), (13, 31)]),
+        ("mk,kn->mn", np.float64, [(100_003, 16), (16, 9)]),
+        ("bmk,bkn->bmn", np.float32, [(3001, 20, 21), (3001, 21, 19)]),
+    ],
+)
+def test_products_that_are_bound_by_memory_are_tiled(formula, dtype, shapes):
+    x, y = (whole(*shape, dtype=dtype, below=3) for shape in shapes)
+    found, compiled = run(lambda x, y: jnp.einsum(formula, x, y), x, y)
+    assert "tiled_dot" in compiled.as_text()
+    assert_array_equal(found, np.einsum(formula, np.float64(x), np.float64(y)).astype(dtype))

@@ -14,6 +14,9 @@ namespace {
 
 // One operand is so many times larger than a copy that spares moving it.
 constexpr int64_t kLeastShare = 4;
+// Up to these, a tiled dot was measured to beat cuBLASLt.
+constexpr int64_t kLongestTiledSum = 64;
+constexpr int64_t kMostProductsOfAnElement = 10;
 
 // Looks through a transpose, which may then turn out to be needless.
 Side side_of(const Op& dot, size_t operand) {
@@ -216,18 +219,29 @@ Value* with_leading_axes_as_batch(Builder& builder, const Op& dot, const Side& l
 }
 
 // Libraries have no products of wide integers. For few columns of floats, moving a large operand
-// into a library's layout would cost more than multiplying it.
+// into a library's layout would cost more than multiplying it. With a short sum too, a library's
+// tiles would be mostly empty.
 bool is_better_tiled(const Side& lhs, const Side& rhs, const std::optional<MatmulProblem>& problem,
                      const CostModel& costs) {
   if (lhs.size(lhs.contracted) <= kMostFusedDepth) return false;
   if (!is_float(lhs.value->type.dtype)) return true;
   if (!problem) return false;
+  const Side& large = problem->m > problem->n ? lhs : rhs;
+  if (large.value->type.elements() <= costs.elements_of_a_launch()) return false;
+  const auto is_odd = [](int64_t side) { return side < kLongestTiledSum / 2 && side % 8 != 0; };
+  if (problem->input == DType::kF32 && problem->batch > 1 && is_odd(problem->m) &&
+      is_odd(problem->n) && is_odd(problem->k)) {
+    return true;
+  }
   // A generated contraction reads an rhs in any layout, and an lhs whose rows are the sums.
   if ((is_narrow_float(problem->input) || problem->allow_tf32) && !problem->lhs_transposed)
     return false;
-  const Side& large = problem->m > problem->n ? lhs : rhs;
-  return !large.suits_a_library() && large.value->type.elements() > costs.elements_of_a_launch() &&
-         std::min(problem->m, problem->n) <= 2 * storage_bytes(problem->input);
+  const int64_t narrow = std::min(problem->m, problem->n);
+  const bool is_bound_by_memory =
+      problem->k <= kLongestTiledSum &&
+      narrow * problem->k <= kMostProductsOfAnElement * (narrow + problem->k);
+  return is_bound_by_memory ||
+         (!large.suits_a_library() && narrow <= 2 * storage_bytes(problem->input));
 }
 
 // The first way that suits it. The result may be of a wider type.
