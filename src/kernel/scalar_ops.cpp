@@ -221,7 +221,9 @@ Expr integer_word(OpKind kind, DType dtype, const Exprs& x) {
   const Expr a = word(dtype, x[0]);
   const Expr b = word(dtype, x.back());
   const int bits = bit_width(dtype);
-  const Expr all_set = expr("~({})0", word_type(dtype));
+  const auto quotient = [&] {
+    return expr("rp_quotient<{}, {}>({}, {})", word_type(dtype), register_type(dtype), x[0], x[1]);
+  };
   switch (kind) {
     case OpKind::kAbs:
       return is_signed(dtype) ? expr("{0} < 0 ? 0 - {1} : {1}", x[0], a) : a;
@@ -240,12 +242,10 @@ Expr integer_word(OpKind kind, DType dtype, const Exprs& x) {
     case OpKind::kClamp:
       return expr("{0} > {2} || {1} > {2} ? {2} : {1} < {0} ? {0} : {1}", x[0], x[1], x[2]);
     case OpKind::kDivide:
-      if (!is_signed(dtype)) return expr("{1} == 0 ? {2} : {0} / {1}", a, b, all_set);
-      return expr("{1} == 0 ? {2} : {1} == -1 ? 0 - {3} : {4}", x[0], x[1], all_set, a,
-                  word(dtype, expr("({} / {})", x[0], x[1])));
+      return quotient();
+    // A floored division needs both, and so divides only once.
     case OpKind::kRemainder:
-      return expr("{1} == 0 ? {0} : {2}{0} % {1}", x[0], x[1],
-                  is_signed(dtype) ? expr("{} == -1 ? 0 : ", x[1]) : "");
+      return expr("{} - {} * {}", a, quotient(), b);
     case OpKind::kPower:
       return expr("rp_integer_power<{}>({}, {})", word_type(dtype), x[0], x[1]);
     case OpKind::kPopcnt:
