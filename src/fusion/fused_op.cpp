@@ -8,7 +8,7 @@
 #include "index/op_maps.h"
 #include "ir/queries.h"
 #include "stages/elements/windowed_elements.h"
-#include "stages/map/transposed_axis.h"
+#include "stages/map/reordered_maps.h"
 #include "stages/stage_kinds.h"
 
 namespace reprise::fusion {
@@ -79,9 +79,9 @@ class Tracer {
     copies *= stages::unrolled_copies(op);
     if (offset) fused_.widest_run = stages::widest_run(op, fused_.widest_run);
     fused_.cost += stages::op_cost(op) * copies;
-    if (op.kind == OpKind::kTranspose && offset == iteration_ &&
-        op.result()->type.elements() == fused_.elements && stages::transposed_axis(op)) {
-      fused_.transposes.push_back(&op);
+    if (offset == iteration_ && op.result()->type.elements() == fused_.elements &&
+        stages::prefers_own_order(op)) {
+      fused_.reordered.push_back(&op);
     }
     if (offset && has_operand_map(op.kind)) {
       for (size_t i = 0; i < op.operands.size(); ++i) {

@@ -22,7 +22,7 @@ struct FusedOp {
   ReductionShape shape;
   // The stored values at which the fused expression ends, each once.
   std::vector<Read> reads;
-  std::vector<const Op*> transposes;
+  std::vector<const Op*> reordered;
   int64_t cost = 0;
   // See Stage.
   int64_t widest_run = stages::kWidestRun;

@@ -11,6 +11,7 @@
 #include "fusion/side_by_side.h"
 #include "fusion/stored_values.h"
 #include "ir/queries.h"
+#include "stages/map/reordered_maps.h"
 #include "stages/stage_kinds.h"
 
 namespace reprise::fusion {
@@ -236,13 +237,15 @@ class RegionFuser {
     int64_t cost = 0;
     int64_t cost_per_result = 0;
     size_t reductions = 0;
-    bool transposes = false;
+    bool reorders = false;
     ValueSet pointers;
     for (const int node : group.nodes) {
       const FusedOp& fused = nodes_[node].fused;
       (fused.elements == group.elements ? cost : cost_per_result) += fused.cost;
       if (reduces(fused.kind)) reductions += fused.op->results.size();
-      transposes |= fused.kind == stages::Stage::Kind::kMap && !fused.transposes.empty();
+      reorders |= fused.kind == stages::Stage::Kind::kMap &&
+                  std::ranges::any_of(fused.reordered,
+                                      [](const Op* op) { return stages::needs_own_order(*op); });
       for (const Read& read : fused.reads) pointers.insert(read.value);
       for (const auto& result : fused.op->results) pointers.insert(result.get());
     }
@@ -253,7 +256,7 @@ class RegionFuser {
     // A reduction reads no tiles, and every thread of a row repeats the work on its results.
     const bool repeats_much =
         group.kind == stages::Stage::Kind::kRowReduce && cost_per_result > 4 * cost + 64;
-    return !reduces(group.kind) || group.elements <= small_stage_ || !(transposes || repeats_much);
+    return !reduces(group.kind) || group.elements <= small_stage_ || !(reorders || repeats_much);
   }
 
   stages::Stage make_stage(const Group& group) {
@@ -288,11 +291,8 @@ class RegionFuser {
       if (fused.elements != group.elements) continue;
       stage.cost += fused.cost;
       stage.widest_run = std::min(stage.widest_run, fused.widest_run);
-      for (const Op* transpose : fused.transposes) {
-        if (std::find(stage.transposes.begin(), stage.transposes.end(), transpose) ==
-            stage.transposes.end()) {
-          stage.transposes.push_back(transpose);
-        }
+      for (const Op* op : fused.reordered) {
+        if (std::ranges::count(stage.reordered, op) == 0) stage.reordered.push_back(op);
       }
     }
     for (const Value* input : stage.inputs) {

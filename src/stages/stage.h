@@ -61,8 +61,8 @@ struct Stage {
   ValueSet lockstep_inputs;
   // What the maps after a contraction read, and whether only the thread's own element or row.
   std::unordered_map<const Value*, bool> epilogue_inputs;
-  // Transposes that move the innermost axis, and are read element for element.
-  std::vector<const Op*> transposes;
+  // See map/reordered_maps.h.
+  std::vector<const Op*> reordered;
   // Roughly the instructions for one element.
   int64_t cost = 0;
   // Lower where such neighbours would share no loads, and only spread those of a warp.

@@ -143,3 +143,26 @@ def test_the_gradient_of_a_pooling_stores_no_gaps(window):
     (found,), compiled = run(pool, pooled)
     assert compiled.memory_analysis().temp_size_in_bytes == 0
     assert_array_equal(found, on_cpu(pool, pooled)[0])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, BF16, np.float64])
+@pytest.mark.parametrize(
+    ("layouts", "image", "window", "settings"),
+    [
+        ("NHWC HWIO NHWC", (70, 61, 47, 2), (3, 3, 2, 7), {}),
+        ("NCHW OIHW NCHW", (60, 5, 61, 47), (6, 5, 2, 5), {"rhs_dilation": (2, 1)}),
+        ("NHC IHO HNC", (15_001, 19, 7), (7, 3, 9), {"window_strides": (2,)}),
+        ("NCH HIO NHC", (29, 13, 5003), (4, 13, 1), {"padding": [(-4, 9)]}),
+    ],
+)
+def test_a_convolution_of_a_few_odd_channels_pads_none(dtype, layouts, image, window, settings):
+    settings = {"window_strides": (1,) * (len(image) - 2), "padding": "SAME", **settings}
+
+    def convolve(x, w):
+        return lax.conv_general_dilated(x, w, dimension_numbers=tuple(layouts.split()), **settings)
+
+    args = whole(*image, dtype=dtype, below=3), whole(*window, dtype=dtype, below=3)
+    found, compiled = run(convolve, *args)
+    assert ", 0 library calls" in compiled.as_text()
+    assert temporaries(compiled) < args[0].nbytes / 10
+    assert_array_equal(found, on_cpu(convolve, *map(np.float32, args)).astype(dtype))

@@ -165,7 +165,8 @@ class TopK {
       return word() ? unpacked(select_least(packed(all)), all) : the_best(all);
     // A block of a loop kernel has no idle multiprocessors to spread the pairs over.
     if (costs_.multiprocessors() > 1 && ranking_us(length) < sorting) return by_ranking(all);
-    if (!needs_places) return {first_of(all.keys, "GT"), builder_.iota({DType::kI32, {rows_, k_}}, 1)};
+    if (!needs_places)
+      return {first_of(all.keys, "GT"), builder_.iota({DType::kI32, {rows_, k_}}, 1)};
     if (std::isfinite(sorting_words_us(length, true)))
       return unpacked(first_of(packed(all), "LT"), all);
     return by_sorting(all, are_in_place && length > kLongestNetwork);
@@ -306,7 +307,8 @@ void lower_top_k(Region& body, const Target& target) {
     Value* keys = builder.reshape(builder.convert(op.operands[0], dtype),
                                   {rows, op.operands[0]->type.dims.back()});
     if (is_float(dtype)) keys = to_ordered_integers(builder, keys);
-    auto [values, places] = TopK(builder, keys, type.dims.back(), costs).find(uses.contains(op.result(1)));
+    auto [values, places] =
+        TopK(builder, keys, type.dims.back(), costs).find(uses.contains(op.result(1)));
     if (is_float(dtype)) values = from_ordered_integers(builder, values, dtype);
     return Values{builder.convert(builder.reshape(values, type.dims), type.dtype),
                   builder.reshape(places, type.dims)};

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <limits>
+#include <numeric>
 
 #include "ir/builder.h"
 #include "ir/queries.h"
@@ -14,6 +15,14 @@ constexpr int64_t kMostChannels = 4;
 // Up to here, a test of the edge for each tap costs less than a padded copy does.
 constexpr int64_t kMostTestedTaps = 16;
 constexpr int64_t kLeastThreadsPerMultiprocessor = 128;
+// For a thread that makes all features of a pixel.
+constexpr int64_t kMostChannelsByPixel = 16;
+constexpr int64_t kLeastPixelsPerMultiprocessor = 1024;
+// A multiprocessor's cycles for such a pixel, and for cuDNN with its copies, as seen on an H100.
+constexpr double kCyclesOfAProduct = 0.019;
+constexpr double kCyclesOfAByteApart = 0.004;
+constexpr double kLibraryCyclesOfAPixel = 29;
+constexpr double kLibraryCyclesOfATerm = 0.155;
 
 // With all tensors as [batch or output feature, feature, spatial axes ...].
 class ThinConvolution {
@@ -30,6 +39,12 @@ class ThinConvolution {
 
   // The convolution itself, marked, or what replaces it. Null if it is not thin.
   Value* lower(int64_t multiprocessors) {
+    if (Value* result = with_fewest_channels(multiprocessors)) return result;
+    return is_better_by_pixel(multiprocessors) ? by_pixel() : nullptr;
+  }
+
+ private:
+  Value* with_fewest_channels(int64_t multiprocessors) {
     const int64_t taps = product(kernel_) / kernel_[0];
     if (taps == kernel_[1] && skips_pixels_that_need_padding()) return on_chosen_pixels();
     if (taps == kernel_[1] || op_.attributes.integer("batch_group_count") > 1) return nullptr;
@@ -55,7 +70,54 @@ class ThinConvolution {
     return builder_.add_one(op_.kind, op_.operands, op_.result()->type, attributes);
   }
 
- private:
+  // The library would need padded copies, or has only slow kernels for f64.
+  bool is_better_by_pixel(int64_t multiprocessors) const {
+    const int64_t terms = product(kernel_) / kernel_[0];
+    if (terms == kernel_[1] || std::max(input_[1], output_[1]) > kMostChannelsByPixel ||
+        input_[1] != kernel_[1] || op_.attributes.integer("batch_group_count") > 1 ||
+        !all_are(attribute("lhs_dilation"), 1) || spatial_rank() == 0 ||
+        product(output_) / output_[1] < multiprocessors * kLeastPixelsPerMultiprocessor) {
+      return false;
+    }
+    if (op_.result()->type.dtype == DType::kF64) return true;
+    if (input_[1] % vector_length() == 0 && output_[1] % vector_length() == 0) return false;
+    // A load takes the longer, the further apart neighbouring threads' pixels are.
+    const TensorType& image = op_.operands[0]->type;
+    const auto bytes =
+        static_cast<double>(row_major_strides(image.dims)[input_order_.back()] *
+                            attribute("window_strides").back() * storage_bytes(image.dtype));
+    const auto together = static_cast<double>(
+        input_order_[1] == image.rank() - 1 ? std::gcd(input_[1], vector_length()) : 1);
+    const double of_a_term = std::max(std::min(bytes * kCyclesOfAByteApart, 1.0) / together,
+                                      kCyclesOfAProduct * static_cast<double>(output_[1] + 2));
+    return static_cast<double>(terms) * (of_a_term - kLibraryCyclesOfATerm) <
+           kLibraryCyclesOfAPixel;
+  }
+
+  // The weights are laid out so that those of one term are whole vectors.
+  Value* by_pixel() {
+    Dims order = iota_dims(std::ssize(kernel_));
+    std::rotate(order.begin(), order.begin() + 2, order.end());
+    std::swap(order.back(), order[order.size() - 2]);
+    Value* w = builder_.transpose(weights(), order);
+    w = builder_.convert(w, std::max(w->type.dtype, DType::kF32));
+    const Dims dims = w->type.dims;
+    const Dims none(dims.size());
+    Dims high = none;
+    high.back() = round_up(dims.back(), kVectorBytes / storage_bytes(w->type.dtype)) - dims.back();
+    w = builder_.held(builder_.pad(w, builder_.splat({w->type.dtype, {}}, 0), none, high));
+
+    Attributes attributes = op_.attributes;
+    for (const char* name : {"is_thin", "by_pixel"}) attributes.set(name, int64_t{1});
+    attributes.set("window_reversal", Dims(spatial_rank(), 0));
+    attributes.set("kernel_spatial_dimensions", iota_dims(spatial_rank()));
+    attributes.set("kernel_input_feature_dimension", spatial_rank());
+    attributes.set("kernel_output_feature_dimension", spatial_rank() + 1);
+    const Values operands{builder_.convert(op_.operands[0], w->type.dtype),
+                          builder_.slice(w, none, dims)};
+    return builder_.held(builder_.add_one(op_.kind, operands, op_.result()->type, attributes));
+  }
+
   const Dims& attribute(const std::string& name) const { return op_.attributes.dims(name); }
   int64_t spatial_rank() const { return std::ssize(output_) - 2; }
 

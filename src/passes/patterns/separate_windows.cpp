@@ -46,9 +46,11 @@ void separate_windows(Region& body, const CostModel& costs) {
     }
     const Dims& window = op.attributes.dims("window_dimensions");
     const TensorType& result = op.result()->type;
-    const int64_t axis =
-        std::ranges::find_if(window, [](int64_t n) { return n > 1; }) - window.begin();
-    if (axis == result.rank()) return std::nullopt;
+    if (product(window) == 1) return std::nullopt;
+    // One with a stride leaves the least for the others to do.
+    const Dims& strides = op.attributes.dims("window_strides");
+    const int64_t axis = std::ranges::max(
+        iota_dims(result.rank()), {}, [&](int64_t a) { return window[a] > 1 ? strides[a] : 0; });
     TensorType between = op.operands[0]->type;
     between.dims[axis] = result.dims[axis];
     const int64_t direct = result.elements() * product(window);

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <functional>
 #include <numeric>
+#include <utility>
 
 #include "base/error.h"
+#include "ir/queries.h"
 #include "kernel/scalar_ops.h"
 
 namespace reprise::stages {
@@ -15,11 +17,13 @@ constexpr int64_t kMostUnrolledPoints = 16;
 using States = std::vector<Tuple>;
 using Visit = std::function<void(const Indices& point, States& states)>;
 
-// Visits a window in row-major order. Its innermost axes are unrolled; the others are loops.
-void visit_window(CodeWriter& code, const Dims& extents, const std::vector<TensorType>& types,
-                  const Indices& point, States& states, const Visit& visit) {
+// Visits a window in row-major order. Its innermost axes are unrolled, up to so many points; the
+// others are loops.
+void visit_window(CodeWriter& code, const Dims& extents, int64_t unrolled,
+                  const std::vector<TensorType>& types, const Indices& point, States& states,
+                  const Visit& visit) {
   const Dims rest(extents.begin() + std::ssize(point), extents.end());
-  if (product(rest) <= kMostUnrolledPoints) {
+  if (product(rest) <= unrolled) {
     for (int64_t i = 0; i < product(rest); ++i) {
       Indices whole = point;
       for (const Index& coordinate : delinearize(i, rest)) whole.push_back(coordinate);
@@ -28,12 +32,12 @@ void visit_window(CodeWriter& code, const Dims& extents, const std::vector<Tenso
     return;
   }
   // Each turn takes a run along this axis, so that neighbouring points share their loads.
-  const int64_t run = std::max<int64_t>(kMostUnrolledPoints / (product(rest) / rest[0]), 1);
+  const int64_t run = std::max<int64_t>(unrolled / (product(rest) / rest[0]), 1);
   const auto visit_run = [&](const Index& first, int64_t count, States& own) {
     for (int64_t i = 0; i < count; ++i) {
       Indices longer = point;
       longer.push_back(first + i);
-      visit_window(code, extents, types, longer, own, visit);
+      visit_window(code, extents, unrolled, types, longer, own, visit);
     }
   };
   const Accumulators carried(code, types, states[0], states.size());
@@ -74,7 +78,46 @@ class Windows {
     });
   }
 
+  // As in the gradient of an average pooling. The holes of a dilated operand would only add zeros.
+  static bool skips_holes(const Op& op) {
+    return !all_are(op.attributes.dims("base_dilations"), 1) &&
+           all_are(op.attributes.dims("window_dilations"), 1) &&
+           simple_combiner(op.regions[0]) == OpKind::kAdd && is_splat_of(op.operands[1], 0);
+  }
+
+  // The most elements of the operand that a window covers.
+  static Dims covered_elements(const Op& op) {
+    Dims counts = op.attributes.dims("window_dimensions");
+    for (size_t axis = 0; skips_holes(op) && axis < counts.size(); ++axis)
+      counts[axis] = ceil_div(counts[axis], op.attributes.dims("base_dilations")[axis]);
+    return counts;
+  }
+
+  States sum_without_holes() {
+    const Dims& window = attribute("window_dimensions");
+    const Dims& dilations = attribute("base_dilations");
+    const Dims ones(window.size(), 1);
+    return fold_results(covered_elements(op_), [&](const Indices& point, States& states) {
+      std::vector<Sample> samples = window_samples(Indices(window.size()), ones);
+      for (Sample& sample : samples) {
+        for (size_t axis = 0; axis < window.size(); ++axis) {
+          Index& position = sample.position[axis];
+          const int64_t dilation = dilations[axis];
+          const Index last = position + (dilation - 1);
+          const Index reach = (point[axis] + 1) * dilation - 1 - floor_mod(last, dilation);
+          sample.wanted = both(sample.wanted, code_.within(reach, 0, window[axis] - 1));
+          position = floor_div(last, dilation) + point[axis];
+        }
+      }
+      Exprs elements(at_.size(), emitter_.value(op_.operands[1]));
+      emitter_.sample(op_.operands[0], samples, ones, elements);
+      for (size_t i = 0; i < at_.size(); ++i)
+        states[i] = emitter_.apply(op_.regions[0], {states[i][0], elements[i]});
+    });
+  }
+
   States reduce_window() {
+    if (skips_holes(op_)) return sum_without_holes();
     const size_t count = op_.results.size();
     return fold_results(attribute("window_dimensions"), [&](const Indices& point, States& states) {
       const auto samples = window_samples(point, attribute("window_dilations"));
@@ -157,24 +200,31 @@ class Windows {
       dilations[spatial[i]] = attribute("lhs_dilation")[i];
 
     const char* type = register_type(sum);
-    States sums = fold(
-        convolution_window(op_), {{sum, {}}}, {expr("({})0", type)},
-        [&](const Indices& point, States& states) {
-          std::vector<Sample> samples;
-          Indices weights_at;
-          for (const Indices& at : at_) {
-            samples.push_back({image_position(at, point), ""});
-            weights_at.push_back(linearize(kernel_position(at, point), rhs->type.dims));
-          }
-          Exprs pixels(at_.size(), expr("({})0", register_type(lhs->type.dtype)));
-          emitter_.sample(lhs, samples, dilations, pixels);
-          const Exprs weights = emitter_.values(rhs, weights_at);
-          for (size_t element = 0; element < at_.size(); ++element) {
-            const Expr a = code_.let(type, convert(lhs->type.dtype, sum, pixels[element]));
-            const Expr b = code_.let(type, convert(rhs->type.dtype, sum, weights[element]));
-            states[element][0] = code_.let(type, fused_multiply_add(sum, a, b, states[element][0]));
-          }
-        });
+    // The features of a pixel that are taken together need one test of the edge, and may be
+    // vectors.
+    Dims window = convolution_window(op_);
+    const int64_t together = op_.attributes.has("by_pixel") ? std::exchange(window.back(), 1) : 1;
+    const auto visit = [&](Indices point, States& states) {
+      std::vector<Sample> samples;
+      Indices weights_at;
+      for (int64_t i = 0; i < together; ++i, point.back() = point.back() + 1) {
+        for (const Indices& at : at_) {
+          samples.push_back({image_position(at, point), ""});
+          weights_at.push_back(linearize(kernel_position(at, point), rhs->type.dims));
+        }
+      }
+      Exprs pixels(samples.size(), expr("({})0", register_type(lhs->type.dtype)));
+      emitter_.sample(lhs, samples, dilations, pixels);
+      const Exprs weights = emitter_.values(rhs, weights_at);
+      for (size_t term = 0; term < samples.size(); ++term) {
+        const Expr a = code_.let(type, convert(lhs->type.dtype, sum, pixels[term]));
+        const Expr b = code_.let(type, convert(rhs->type.dtype, sum, weights[term]));
+        Expr& total = states[term % at_.size()][0];
+        total = code_.let(type, fused_multiply_add(sum, a, b, total));
+      }
+    };
+    States sums = fold(window, {{sum, {}}}, {expr("({})0", type)}, visit,
+                       std::max<int64_t>(kMostUnrolledPoints / together, 1));
     for (Tuple& state : sums) {
       state[0] = code_.let(register_type(type_.dtype), convert(sum, type_.dtype, state[0]));
     }
@@ -205,9 +255,9 @@ class Windows {
   }
 
   States fold(const Dims& extents, const std::vector<TensorType>& types, const Tuple& initial,
-              const Visit& visit) {
+              const Visit& visit, int64_t unrolled = kMostUnrolledPoints) {
     States states(at_.size(), initial);
-    visit_window(code_, extents, types, {}, states, visit);
+    visit_window(code_, extents, unrolled, types, {}, states, visit);
     return states;
   }
 
@@ -289,6 +339,13 @@ std::vector<Tuple> windowed_elements(ElementEmitter& emitter, const Op& op,
 }
 
 int64_t widest_run(const Op& op, int64_t limit) {
+  // Neighbouring columns that are no whole vectors would only spread a warp's loads.
+  if (op.kind == OpKind::kReduce && window_size(op) > kMostUnrolledPoints) {
+    const Dims& dims = op.operands[0]->type.dims;
+    const int64_t columns =
+        row_major_strides(dims)[std::ranges::max(op.attributes.dims("dimensions"))];
+    return columns > 1 ? std::gcd(limit, columns) : limit;
+  }
   if (op.kind != OpKind::kReduceWindow || op.result()->type.rank() == 0) return limit;
   const int64_t stride = op.attributes.dims("window_strides").back();
   const int64_t reach = op.attributes.dims("window_dimensions").back();
@@ -306,6 +363,7 @@ int64_t window_size(const Op& op) {
     case OpKind::kReduce:
       return product(pick(op.operands[0]->type.dims, op.attributes.dims("dimensions")));
     case OpKind::kReduceWindow:
+      return product(Windows::covered_elements(op));
     case OpKind::kWindowSelect:
       return product(op.attributes.dims("window_dimensions"));
     case OpKind::kWindowScatter:

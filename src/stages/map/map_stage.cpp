@@ -3,7 +3,7 @@
 #include "ir/queries.h"
 #include "kernel/scalar_ops.h"
 #include "stages/elements/indexed_elements.h"
-#include "stages/map/transposed_axis.h"
+#include "stages/map/reordered_maps.h"
 #include "stages/stage_writer.h"
 
 namespace reprise::stages {
@@ -11,8 +11,6 @@ namespace {
 
 constexpr int64_t kElementsPerThread = 8;
 constexpr int64_t kMostElementsInRegisters = 64;
-
-constexpr int64_t kTileBytes = int64_t{40} * 1024;
 
 using VisitVectors = std::function<void(const std::vector<Indices>&, const Exprs&)>;
 
@@ -69,115 +67,10 @@ void for_each_vector(StageWriter& writer, const VisitVectors& visit) {
   });
 }
 
-// Threads read the transposes along their operands' rows into shared memory, and then compute the
-// outputs along their own rows.
-class TiledMap {
- public:
-  explicit TiledMap(StageWriter& writer)
-      : writer_(writer),
-        axis_(transposed_axis(*writer.stage.transposes[0]).value_or(TransposedAxis{})) {
-    const int64_t elements = writer.stage.elements;
-    const bool pairs = writer.vector_width(8) == 8 && axis_.length % 2 == 0 &&
-                       axis_.stride % 2 == 0 && std::min(axis_.length, axis_.stride) >= 64 &&
-                       elements >= writer.multiprocessors * 4096 && writer.unrolling(2, 16) == 16;
-    width_ = pairs ? 2 : 1;
-    side_ = kWarpThreads * width_;
-    const Dims grid = {elements / (axis_.length * axis_.stride), ceil_div(axis_.length, side_),
-                       ceil_div(axis_.stride, side_)};
-    writer.begin(product(grid), kMapThreads);
-    tile_ = delinearize(writer.tile(), grid);
-  }
-
-  void emit() {
-    CodeWriter& code = writer_.code;
-    std::vector<std::pair<const Value*, Expr>> tiles;
-    int64_t bytes = 0;
-    for (const Op* transpose : writer_.stage.transposes) {
-      const DType dtype = transpose->result()->type.dtype;
-      const int64_t more = side_ * (side_ + 1) * register_bytes(dtype);
-      if (transposed_axis(*transpose) != axis_ || bytes + more > kTileBytes) continue;
-      bytes += more;
-      tiles.emplace_back(transpose->result(), writer_.allocate_shared(dtype, side_ * (side_ + 1)));
-    }
-
-    code.forgetting([&] {
-      for (const auto& [value, tile] : tiles) {
-        std::vector<std::pair<Index, Expr>> cells;
-        for (const Run& run : runs(true)) {
-          const Exprs elements = writer_.emitter.values(value, run.offsets);
-          for (int64_t i = 0; i < width_; ++i) cells.emplace_back(run.cells[i], elements[i]);
-        }
-        for (const auto& [cell, element] : cells)
-          code.assign(expr("{}[{}]", tile, code.value_of(cell)), element);
-      }
-    });
-    writer_.barrier();
-
-    std::vector<Indices> offsets;
-    Exprs valid;
-    for (const Run& run : runs(false)) {
-      for (const auto& [value, tile] : tiles) {
-        for (int64_t i = 0; i < width_; ++i) {
-          const Expr cell = expr("{}[{}]", tile, code.value_of(run.cells[i]));
-          code.remember(value, run.offsets[i],
-                        code.snapshot(register_type(value->type.dtype), cell));
-        }
-      }
-      offsets.push_back(run.offsets);
-      valid.push_back(run.valid);
-    }
-    writer_.write_outputs(writer_.stage.outputs, offsets, valid);
-  }
-
- private:
-  // Neighbouring elements of one thread, and their places in the tile.
-  struct Run {
-    Indices offsets;
-    Indices cells;
-    Expr valid;
-  };
-
-  std::vector<Run> runs(bool along_length) {
-    const Index lane = floor_mod(writer_.thread(), kWarpThreads);
-    const Index warp = floor_div(writer_.thread(), kWarpThreads);
-    const int64_t fast_size = along_length ? axis_.length : axis_.stride;
-    const int64_t slow_size = along_length ? axis_.stride : axis_.length;
-    const Place fast =
-        writer_.place(tile_[along_length ? 1 : 2] * kWarpThreads + lane, fast_size / width_);
-    std::vector<Run> runs;
-    for (int64_t step = 0; step < side_; step += kMapThreads / kWarpThreads) {
-      const Place slow =
-          writer_.place(tile_[along_length ? 2 : 1] * side_ + warp + step, slow_size);
-      Run& run = runs.emplace_back(Run{{}, {}, both(fast.valid, slow.valid)});
-      for (int64_t i = 0; i < width_; ++i) {
-        Indices at = {slow.position, fast.position * width_ + i};
-        Indices cell = {warp + step, lane * width_ + i};
-        if (along_length) {
-          std::swap(at[0], at[1]);
-          std::swap(cell[0], cell[1]);
-        }
-        run.offsets.push_back((tile_[0] * axis_.length + at[0]) * axis_.stride + at[1]);
-        // The extra column spreads a column of the tile over the banks.
-        run.cells.push_back(cell[0] * (side_ + 1) + cell[1]);
-      }
-    }
-    return runs;
-  }
-
-  StageWriter& writer_;
-  TransposedAxis axis_;
-  int64_t width_;
-  int64_t side_;
-  Indices tile_;
-};
-
 }  // namespace
 
 void emit_map(StageWriter& writer) {
-  if (writer.site.threads == 0 && !writer.stage.transposes.empty() && writer.unrolling(1, 8) == 8) {
-    TiledMap(writer).emit();
-    return;
-  }
+  if (emit_reordered_map(writer)) return;
   for_each_vector(writer, [&](const auto& offsets, const auto& valid) {
     writer.write_outputs(writer.stage.outputs, offsets, valid);
   });

@@ -1,0 +1,40 @@
+"""Transposes and large maps, by the kernels that a GPU would run."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from operation_checks import BF16, run, whole
+
+pytestmark = pytest.mark.usefixtures("like_a_gpu")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, BF16, np.int8, np.float64])
+@pytest.mark.parametrize(
+    ("shape", "order"),
+    [
+        ((1_000_003, 3), (1, 0)),
+        ((40_002, 6, 10), (2, 0, 1)),
+        ((1501, 1603), (1, 0)),
+        ((700, 66, 50), (0, 2, 1)),
+        ((17, 129, 1100), (2, 1, 0)),
+        ((3, 41, 19), (0, 2, 1)),
+    ],
+)
+def test_a_transpose_goes_through_tiles_of_any_shape(dtype, shape, order):
+    x, y = whole(*shape, dtype=dtype, below=60), whole(*np.take(shape, order), dtype=dtype)
+    found, compiled = run(lambda x, y: x.transpose(order) + y, x, y)
+    assert "shared" in compiled.as_text()
+    assert_array_equal(found, x.transpose(order) + y)
+
+
+@pytest.mark.parametrize(
+    ("function", "shape"),
+    [
+        (lambda x: x + 1, (9_000_001,)),
+        (lambda x: x.max(1), (1_200_001, 9)),
+        (lambda x: x.max(1), (40_001, 70, 5)),
+    ],
+)
+def test_a_block_takes_several_small_tiles(function, shape):
+    x = whole(*shape, dtype=np.int8, below=100)
+    assert_array_equal(run(function, x)[0], function(x))
