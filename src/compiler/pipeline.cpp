@@ -165,7 +165,7 @@ constexpr std::array kPipeline{
     in_loop_kernels_too(REPRISE_PASS(lower_select_and_scatter)),
     in_loop_kernels_too(REPRISE_PASS(clean_up)),
     REPRISE_PASS(fuse_pairwise_reductions, it.target.costs()),
-    REPRISE_PASS(reduce_in_stored_order, it.target.costs()),
+    REPRISE_PASS(read_in_stored_order, it.target.costs()),
     REPRISE_PASS(lay_out_scatters, it.target),
     REPRISE_PASS(clean_up),
     Pass{"split_long_sums", split_sums_of_matmuls},

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/expand/expand.h"
+#include "ir/queries.h"
 #include "ir/views.h"
 
 namespace reprise::inline ir {
@@ -81,8 +82,14 @@ bool is_untouched_by_windows(const Op& op, int64_t axis) {
          is("padding_low", 0) && is("padding_high", 0);
 }
 
-// A window must still be visited in the same order.
+// A window must still be visited in the same order, unless its result cannot depend on that.
 bool keeps_window_order(const Op& op, const Dims& order) {
+  const std::optional<OpKind> combiner =
+      op.kind == OpKind::kReduceWindow ? simple_combiner(op.regions[0]) : std::nullopt;
+  if (combiner == OpKind::kMaximum || combiner == OpKind::kMinimum ||
+      (combiner && is_integer(op.result()->type.dtype))) {
+    return true;
+  }
   Dims spanned = order;
   std::erase_if(spanned,
                 [&](int64_t axis) { return op.attributes.dims("window_dimensions")[axis] == 1; });

@@ -1,9 +1,11 @@
 """Transposes and large maps, by the kernels that a GPU would run."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 from numpy.testing import assert_array_equal
-from operation_checks import BF16, run, whole
+from operation_checks import BF16, on_cpu, run, whole
 
 pytestmark = pytest.mark.usefixtures("like_a_gpu")
 
@@ -38,3 +40,30 @@ def test_a_transpose_goes_through_tiles_of_any_shape(dtype, shape, order):
 def test_a_block_takes_several_small_tiles(function, shape):
     x = whole(*shape, dtype=np.int8, below=100)
     assert_array_equal(run(function, x)[0], function(x))
+
+
+def pooled(x):
+    return lax.reduce_window(x, -np.inf, lax.max, (1, 2, 3), (1, 2, 1), "SAME")
+
+
+@pytest.mark.parametrize("order", [(2, 1, 0), (1, 2, 0), (2, 0, 1)])
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda x, i: x.take(i, 0),
+        lambda x, i: x.take(i, 2),
+        lambda x, i: jnp.roll(abs(x), 3, 2)[:, ::-2],
+        lambda x, i: jnp.pad(pooled(x), ((0, 1), (2, 0), (0, 0))),
+    ],
+)
+def test_a_transpose_moves_past_what_would_read_it_with_a_stride(move, order):
+    args = whole(131, 130, 129, below=99), abs(whole(150, dtype=np.int32, below=128))
+
+    def moved(x, i):
+        return move(x.transpose(order), i)
+
+    found, compiled = run(moved, *args)
+    assert "shared" in compiled.as_text()
+    assert_array_equal(found, on_cpu(moved, *args))
+    found, _ = run(lambda *args: moved(*args).max(2), *args)
+    assert_array_equal(found, on_cpu(moved, *args).max(2))

@@ -167,3 +167,11 @@ def test_a_large_body_is_one_kernel_unless_that_is_slow_to_build(steps, is_one_k
     found, compiled = run(rollout, x)
     assert ("loop_kernel" in compiled.as_text()) == is_one_kernel
     assert_array_equal(found, np.array([step(step(step(world))) for world in x]))
+
+
+@pytest.mark.parametrize("shape", [(1, 3_000_017, 1), (3, 1_000_003, 1), (2, 100_003, 19)])
+def test_a_long_reduction_counts_what_is_left_over_from_its_pieces(shape):
+    x = whole(*shape, dtype=np.int32)
+    x[:, -1] = 9
+    found, _ = run(lambda x: (x.sum(1, np.int32), x.argmax(1)), x)
+    assert_array_equal(found, [x.sum(1), x.argmax(1)])

@@ -57,9 +57,12 @@ void lay_out(Op& op, const Machine& machine) {
 
 // Atomics take whole words, so narrower integers would have to compare and swap, and even
 // neighbours would collide. That is dearer than widening the target, unless updates are few.
-Value* in_words(Builder& builder, const Op& op) {
+// A target that would outgrow the cache is widened only if that takes no more than the updates do.
+Value* in_words(Builder& builder, const Op& op, const Machine& machine) {
   const TensorType& whole = op.result()->type;
   const std::optional<OpKind> combiner = simple_combiner(op.regions[0]);
+  const int64_t words = whole.elements() * storage_bytes(DType::kI32);
+  if (words > std::max(machine.cache_bytes, op.operands[2]->type.bytes())) return nullptr;
   if (!is_integer(whole.dtype) || bit_width(whole.dtype) >= 32 || !combiner ||
       op.attributes.integer("unique_indices") != 0 ||
       op.operands[2]->type.elements() < whole.elements() / 2) {
@@ -81,7 +84,7 @@ void lay_out_scatters(Region& body, const Target& target) {
   rewrite(body, [&](Builder& builder, Op& op) -> std::optional<Values> {
     if (op.kind != OpKind::kScatter || op.results.size() > 1 || op.attributes.has("ordered"))
       return std::nullopt;
-    if (Value* widened = in_words(builder, op)) return Values{widened};
+    if (Value* widened = in_words(builder, op, machine)) return Values{widened};
     lay_out(op, machine);
     return std::nullopt;
   });

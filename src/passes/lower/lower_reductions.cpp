@@ -160,12 +160,16 @@ class ReductionLowering {
 
   Values split(const ReductionShape& shape, int64_t wanted) {
     // Pieces of equal length need no padding; if also a multiple of 8, rows can load vectors.
-    const int64_t multiple = shape.inner == 1 && shape.reduced % 8 == 0 && commutative() ? 8 : 1;
+    const bool are_rows_aligned = shape.outer == 1 || shape.reduced % 8 == 0;
+    const int64_t multiple = shape.inner == 1 && are_rows_aligned && commutative() ? 8 : 1;
     int64_t pieces = wanted;
     while (pieces > 1 && pieces * 2 > wanted && shape.reduced % (pieces * multiple) != 0) --pieces;
     if (pieces == 1 || pieces * 2 <= wanted) pieces = wanted;
     const int64_t length = round_up(ceil_div(shape.reduced, pieces), multiple);
     pieces = ceil_div(shape.reduced, length);
+    const int64_t elements = shape.results() * shape.reduced;
+    if (shape.reduced % length != 0 && elements > multiprocessors_ * kElementsPerMultiprocessor)
+      return split_off_the_rest(shape, length);
 
     Values inputs;
     for (size_t i = 0; i < inputs_.size(); ++i) {
@@ -173,7 +177,29 @@ class ReductionLowering {
       input = builder_.pad(input, initial(i), {0, 0, 0}, {0, pieces * length - shape.reduced, 0});
       inputs.push_back(builder_.reshape(input, {shape.outer, pieces, length, shape.inner}));
     }
-    Values results = reduce(reduce(inputs, {2}), {1});
+    return combine_pieces(reduce(inputs, {2}));
+  }
+
+  // With padding, each load would be in a branch, and few would be in flight.
+  Values split_off_the_rest(const ReductionShape& shape, int64_t length) {
+    const auto reduce_pieces = [&](int64_t first, int64_t count, int64_t size) {
+      Values inputs;
+      for (Value* input : inputs_) {
+        input = builder_.reshape(input, {shape.outer, shape.reduced, shape.inner});
+        input = builder_.slice(input, {0, first, 0}, {shape.outer, count * size, shape.inner});
+        inputs.push_back(builder_.reshape(input, {shape.outer, count, size, shape.inner}));
+      }
+      return reduce(inputs, {2});
+    };
+    const int64_t whole = shape.reduced / length;
+    Values parts = reduce_pieces(0, whole, length);
+    const Values rest = reduce_pieces(whole * length, 1, shape.reduced % length);
+    for (size_t i = 0; i < parts.size(); ++i) parts[i] = builder_.concatenate({parts[i], rest[i]}, 1);
+    return combine_pieces(parts);
+  }
+
+  Values combine_pieces(const Values& parts) {
+    Values results = reduce(parts, {1});
     for (Value*& result : results) result = builder_.reshape(result, op_.result()->type.dims);
     return results;
   }
