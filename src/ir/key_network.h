@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "base/dtype.h"
@@ -10,8 +11,9 @@
 // `is_bare`, the one operand differs from its keys only by a mask, so words need no positions.
 namespace reprise::inline ir {
 
-inline DType word_of_keys(DType key, bool is_bare) {
-  return bit_width(key) * (is_bare ? 1 : 2) > 32 ? DType::kU64 : DType::kU32;
+// Of a word: 32, 64, or 96 for a pair of a key and its position.
+inline int bits_of_a_word(DType key, bool is_bare) {
+  return std::clamp(bit_width(key) * (is_bare ? 1 : 2), 32, 96);
 }
 
 // Those that take part in sorting a row: a power of two, or whole warps.

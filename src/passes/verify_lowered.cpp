@@ -101,8 +101,7 @@ void check_sort_pass(const Checker& check) {
   }
   if (by_key) {
     const Values& keys = check.op().regions[0].results;
-    const int most = check.op().attributes.has("is_bare") ? 64 : 32;
-    const int bits = keys.empty() ? 32 : std::clamp(bit_width(keys[0]->type.dtype), 8, most);
+    const int bits = keys.empty() ? 32 : std::max(bit_width(keys[0]->type.dtype), 8);
     check.expect_region(0, "the key", arguments, {{unsigned_dtype(bits).value(), {}}});
   } else {
     check.expect_region(0, "the comparator", arguments, {kPredicate});

@@ -60,8 +60,9 @@ def test_top_k_takes_the_earlier_of_equals(dtype, rows, length, k):
 
 @pytest.mark.parametrize("length", [2, 3, 5, 8, 9, 33, 129, 300, 1025, 1400, 2048])
 @pytest.mark.parametrize("rows", [1, 70])
-def test_a_network_sorts_rows_of_any_length(rows, length, scale):
-    x = awkward((rows * scale, length), np.float32)
+@pytest.mark.parametrize("dtype", [np.float32, np.int64])
+def test_a_network_sorts_rows_of_any_length(rows, length, dtype, scale):
+    x = awkward((rows * scale, length), dtype)
     found, compiled = run(jnp.argsort, x)
     assert "sort_steps" in compiled.as_text()
     assert_array_equal(found, np.argsort(x, kind="stable"))
@@ -83,9 +84,8 @@ def test_many_short_rows_are_sorted_by_packed_keys(dtype, shape, axis):
     )
     # Without packed keys, a sort needs an array of positions to be stable.
     _, plain = run(lambda x: jnp.sort(x, axis), x)
-    assert ("iota" not in plain.as_text()) == (x.itemsize <= 4)
-    if x.itemsize <= 4:
-        assert temporaries(plain) < 1.1 * x.nbytes
+    assert "iota" not in plain.as_text()
+    assert temporaries(plain) < 1.1 * x.nbytes
     for ours, expected in zip(*map(jax.tree.leaves, (found, on_cpu(sorts, x))), strict=True):
         assert_array_equal(np.float64(ours), np.float64(expected))
         assert_array_equal(np.signbit(np.float64(ours)), np.signbit(np.float64(expected)))

@@ -2,11 +2,25 @@
 // A bitonic network for unsigned words in registers. Every exchange sorts upward, so places past
 // the end count as the largest and need not exist.
 
+// A word for a key of 64 bits.
+struct alignas(16) RpKeyAndPlace {
+  u64 key;
+  u32 place;
+};
+
+RP_FUNCTION bool operator<(RpKeyAndPlace a, RpKeyAndPlace b) {
+  return (a.key < b.key) | ((a.key == b.key) & (a.place < b.place));
+}
+
+RP_FUNCTION RpKeyAndPlace rp_shuffle(RpWorker worker, RpKeyAndPlace word, u32 mask) {
+  return {rp_shuffle(worker, word.key, mask), rp_shuffle(worker, word.place, mask)};
+}
+
 template <typename Word>
 RP_FUNCTION void rp_order(Word& low, Word& high) {
-  const Word least = high < low ? high : low;
-  high = high < low ? low : high;
-  low = least;
+  const Word a = low, b = high;
+  low = b < a ? Word(b) : Word(a);
+  high = b < a ? Word(a) : Word(b);
 }
 
 // Sorts any words, in as few exchanges as a bitonic network would take.

@@ -29,9 +29,9 @@ struct KeyNetwork {
   double microseconds = INFINITY;
 };
 
-double microseconds_with(int64_t items, const Dims& matrix, DType word, const CostModel& costs) {
+double microseconds_with(int64_t items, const Dims& matrix, int bits, const CostModel& costs) {
   const int64_t threads = threads_of_a_row(matrix[1], items);
-  if (threads > kMostThreadsOfARow || threads * items * storage_bytes(word) > kMostBytesOfARow)
+  if (threads > kMostThreadsOfARow || threads * items * std::min(bits, 64) / 8 > kMostBytesOfARow)
     return INFINITY;
   const auto steps_of = [](double sizes) { return sizes * (sizes + 1) / 2; };
   const double own_sizes = std::ceil(std::log2(items));
@@ -39,17 +39,16 @@ double microseconds_with(int64_t items, const Dims& matrix, DType word, const Co
   const double far_steps = steps_of(std::max(sizes - kStepsWithinAWarp, 0.0));
   const double of_a_word = (steps_of(own_sizes) + sizes * own_sizes) * kInstructionsToOrder / 2 +
                            steps_of(sizes) * kInstructionsToMeet + far_steps * kInstructionsToPass;
-  const double own =
-      static_cast<double>(items) * (of_a_word * bit_width(word) / 32 + kInstructionsToMove);
+  const double own = static_cast<double>(items) * (of_a_word * bits / 32 + kInstructionsToMove);
   const auto together = static_cast<double>(ceil_div(matrix[0], costs.multiprocessors()) * threads);
   return costs.kernel_boundary() + std::max(costs.issue_alone(own), costs.issue(together * own)) +
          steps_of(sizes) * costs.shared_latency() + 2 * far_steps * costs.prices().block_barrier;
 }
 
-KeyNetwork quickest_key_network(const Dims& matrix, DType word, const CostModel& costs) {
+KeyNetwork quickest_key_network(const Dims& matrix, int bits, const CostModel& costs) {
   KeyNetwork best;
   for (const int64_t items : kItemCounts) {
-    const double microseconds = microseconds_with(items, matrix, word, costs);
+    const double microseconds = microseconds_with(items, matrix, bits, costs);
     if (microseconds < best.microseconds) best = {items, microseconds};
   }
   return best;
@@ -71,9 +70,8 @@ std::optional<Values> sort_packed_keys(Builder& builder, const Values& rows,
   if (!key) return std::nullopt;
   const bool is_bare = compares_whole_integers(comparator);
   const DType dtype = key->results[0]->type.dtype;
-  if (!is_bare && bit_width(dtype) > 32) return std::nullopt;
   const KeyNetwork network =
-      quickest_key_network(rows[0]->type.dims, word_of_keys(dtype, is_bare), costs);
+      quickest_key_network(rows[0]->type.dims, bits_of_a_word(dtype, is_bare), costs);
   if (network.items == 0) return std::nullopt;
   Attributes attributes{{"items", network.items}, {"by_key", int64_t{1}}};
   if (is_bare) attributes.set("is_bare", int64_t{1});
@@ -82,8 +80,8 @@ std::optional<Values> sort_packed_keys(Builder& builder, const Values& rows,
   return builder.add(OpKind::kSortSteps, rows, types_of(rows), attributes, std::move(regions));
 }
 
-double key_sort_microseconds(const Dims& matrix, DType word, const CostModel& costs) {
-  return quickest_key_network(matrix, word, costs).microseconds;
+double key_sort_microseconds(const Dims& matrix, int bits, const CostModel& costs) {
+  return quickest_key_network(matrix, bits, costs).microseconds;
 }
 
 }  // namespace reprise::passes

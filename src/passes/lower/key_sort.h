@@ -12,7 +12,7 @@ namespace reprise::passes {
 std::optional<Values> sort_packed_keys(Builder& builder, const Values& rows,
                                        const Region& comparator, const CostModel& costs);
 
-// Infinite where they do not fit.
-double key_sort_microseconds(const Dims& matrix, DType word, const CostModel& costs);
+// For words of so many bits. Infinite where they do not fit.
+double key_sort_microseconds(const Dims& matrix, int bits, const CostModel& costs);
 
 }  // namespace reprise::passes

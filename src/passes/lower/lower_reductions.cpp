@@ -194,7 +194,8 @@ class ReductionLowering {
     const int64_t whole = shape.reduced / length;
     Values parts = reduce_pieces(0, whole, length);
     const Values rest = reduce_pieces(whole * length, 1, shape.reduced % length);
-    for (size_t i = 0; i < parts.size(); ++i) parts[i] = builder_.concatenate({parts[i], rest[i]}, 1);
+    for (size_t i = 0; i < parts.size(); ++i)
+      parts[i] = builder_.concatenate({parts[i], rest[i]}, 1);
     return combine_pieces(parts);
   }
 

@@ -80,7 +80,7 @@ class TopK {
   double sorting_words_us(int64_t length, bool needs_places) const {
     const std::optional<DType> bare = key_bits() > 32 ? DType::kU64 : DType::kU32;
     const std::optional<DType> sorted = needs_places ? word() : bare;
-    return sorted ? key_sort_microseconds({rows_, length}, *sorted, costs_) : INFINITY;
+    return sorted ? key_sort_microseconds({rows_, length}, bit_width(*sorted), costs_) : INFINITY;
   }
 
   double sorting_us(int64_t length, bool needs_places) const {

@@ -23,7 +23,8 @@ class KeySortStage {
         length_(op_.result()->type.dims[1]),
         items_(op_.attributes.integer("items")),
         is_bare_(op_.attributes.has("is_bare")),
-        word_(word_of_keys(op_.regions[0].results[0]->type.dtype, is_bare_)) {
+        bits_(bits_of_a_word(op_.regions[0].results[0]->type.dtype, is_bare_)),
+        key_(bits_ > 32 ? DType::kU64 : DType::kU32) {
     if (writer.site.scope() != Scope::kGrid) throw std::logic_error("packed keys need a kernel");
   }
 
@@ -37,7 +38,9 @@ class KeySortStage {
                   kWarpThreads, kMostThreadsOfShortRows);
     const int64_t together = threads / members;
     writer_.begin(ceil_div(rows_, together), threads);
-    shared_ = writer_.allocate_shared(word_, threads * items_ + threads * items_ / 16);
+    const char* word = is_wide() ? "RpKeyAndPlace" : storage_type(key_);
+    const int64_t cells = threads * items_ + threads * items_ / (is_wide() ? 8 : 16);
+    shared_ = expr("({}*){}", word, writer_.allocate_shared(key_, cells * (is_wide() ? 2 : 1)));
     std::vector<Cell> own;
     for (int64_t i = 0; i < items_; ++i) {
       const Index cell = writer_.thread() + i * threads;
@@ -49,9 +52,9 @@ class KeySortStage {
     load_words(own);
     writer_.barrier();
     const double sizes = std::log2(members * items_);
-    code_.charge(static_cast<double>(items_ * storage_bytes(word_)) * sizes * sizes / 4);
-    code_.call(expr("RpNetwork<{}, {}, {}, {}>{{worker, {}, {{}}}}.sort()", storage_type(word_),
-                    items_, next_power_of_two(members), threads, shared_));
+    code_.charge(static_cast<double>(items_ * bits_) * sizes * sizes / 32);
+    code_.call(expr("RpNetwork<{}, {}, {}, {}>{{worker, {}, {{}}}}.sort()", word, items_,
+                    next_power_of_two(members), threads, shared_));
     writer_.barrier();
     store(own, is_bare_ ? unmasked(own) : followed(own));
   }
@@ -65,6 +68,8 @@ class KeySortStage {
     Expr exists;
   };
 
+  bool is_wide() const { return bits_ > 64; }
+
   Expr key_of(const Tuple& stored) {
     Tuple arguments;
     for (const auto& result : op_.results) {
@@ -72,18 +77,23 @@ class KeySortStage {
       arguments.push_back(
           code_.let(register_type(dtype), from_storage(dtype, stored[result->index])));
     }
-    return expr("({}){}", storage_type(word_), writer_.emitter.apply(op_.regions[0], arguments)[0]);
+    return expr("({}){}", storage_type(key_), writer_.emitter.apply(op_.regions[0], arguments)[0]);
   }
 
   void load_words(const std::vector<Cell>& cells) {
-    const char* type = storage_type(word_);
+    const char* type = storage_type(key_);
     const std::vector<Tuple> elements =
         load(cells, [&](const Cell& cell) { return code_.value_of(cell.place); });
     for (size_t i = 0; i < cells.size(); ++i) {
       Expr word = key_of(elements[i]);
+      if (is_wide()) {
+        const Expr place = code_.value_of(cells[i].place);
+        if (!cells[i].exists.empty()) word = expr("{} ? {} : ~0ull", cells[i].exists, word);
+        code_.assign(cells[i].word, expr("RpKeyAndPlace{{{}, (u32){}}}", word, place));
+        continue;
+      }
       if (!is_bare_) {
-        word = expr("({} << {} | ({}){})", word, bit_width(word_) / 2, type,
-                    code_.value_of(cells[i].place));
+        word = expr("({} << {} | ({}){})", word, bits_ / 2, type, code_.value_of(cells[i].place));
       }
       if (!cells[i].exists.empty()) word = expr("{} ? {} : ~({})0", cells[i].exists, word, type);
       code_.assign(cells[i].word, word);
@@ -100,8 +110,9 @@ class KeySortStage {
   }
 
   std::vector<Tuple> followed(const std::vector<Cell>& cells) {
-    std::vector<Tuple> elements =
-        load(cells, [&](const Cell& cell) { return expr("(i32)(u16){}", cell.word); });
+    std::vector<Tuple> elements = load(cells, [&](const Cell& cell) {
+      return expr("(i32)(u16){}{}", cell.word, is_wide() ? ".place" : "");
+    });
     writer_.barrier();
     return elements;
   }
@@ -142,7 +153,9 @@ class KeySortStage {
   int64_t length_;
   int64_t items_;
   bool is_bare_;
-  DType word_;
+  int bits_;
+  // The type that a word's key is held in.
+  DType key_;
   Expr shared_;
 };
 
