@@ -171,6 +171,7 @@ constexpr std::array kPipeline{
     Pass{"split_long_sums", split_sums_of_matmuls},
     Pass{"fuse_matmul_epilogues", fuse_matmul_epilogues},
     in_loop_kernels_too(REPRISE_PASS(lower_reductions, it.target)),
+    REPRISE_PASS(store_transposes_beside_windows, it.target.costs()),
     REPRISE_PASS(hoist_invariant_layouts),
     in_loop_kernels_too(REPRISE_PASS(clean_up)),
 

@@ -116,9 +116,13 @@ void lower_unit_reductions(Region& body);
 // stores no pairs. A reduction that one thread should make is marked `serial`.
 void fuse_pairwise_reductions(Region& body, const CostModel& costs);
 
-// A large transpose moves down past slices, pads, gathers and windows, and past the maps that lead to
-// those or to a reduction. They then read neighbouring elements, and a map transposes through tiles.
+// A large transpose moves down past slices, pads, gathers and windows, and past the maps that lead
+// to those or to a reduction. They then read neighbouring elements, and a map transposes through
+// tiles.
 void read_in_stored_order(Region& body, const CostModel& costs);
+// One that remains next to a window is stored, or each element would be read many times with a
+// stride.
+void store_transposes_beside_windows(Region& body, const CostModel& costs);
 
 // Afterwards each other reduction is over adjacent axes, may repeat its initial value, and has
 // enough results to occupy the device or is short. Those that may be reordered are marked

@@ -1,5 +1,7 @@
 """Transposes and large maps, by the kernels that a GPU would run."""
 
+import re
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -67,3 +69,10 @@ def test_a_transpose_moves_past_what_would_read_it_with_a_stride(move, order):
     assert_array_equal(found, on_cpu(moved, *args))
     found, _ = run(lambda *args: moved(*args).max(2), *args)
     assert_array_equal(found, on_cpu(moved, *args).max(2))
+
+
+def test_a_scan_reads_a_stored_transpose():
+    x = whole(131_072, 16, dtype=np.int32)
+    found, compiled = run(lambda x: x.T.cumsum(1, np.int32), x)
+    assert re.search(r"map_\w+: \d+ blocks of 128 threads, [\d.]+ \w+ shared", compiled.as_text())
+    assert_array_equal(found, x.T.cumsum(1))

@@ -6,14 +6,13 @@
 #include "ir/axis_rules.h"
 #include "ir/builder.h"
 #include "ir/queries.h"
+#include "ir/transposed_axis.h"
 #include "passes/passes.h"
 
 namespace reprise::passes {
 namespace {
 
 constexpr size_t kMostOpsSearched = 32;
-// Across shorter rows, a warp's loads still share their sectors.
-constexpr int64_t kLeastStridedRow = 16;
 
 // As `take` makes it: the result has the operand's axes, of which one is replaced.
 bool takes_along_one_axis(const Op& op) {
@@ -56,8 +55,7 @@ struct OpsOnTransposes {
     if (op != nullptr && op->kind == OpKind::kTranspose) {
       const Dims& own = op->attributes.dims("permutation");
       if (permutation.empty()) permutation = own;
-      is_strided |= value->type.dims.back() >= kLeastStridedRow &&
-                    row_major_strides(op->operands[0]->type.dims)[own.back()] > 1;
+      is_strided |= transposed_axis(*op).has_value();
       return permutation == own;
     }
     if (op == nullptr || !is_movable(*op) || ops.size() == kMostOpsSearched) return false;
@@ -77,6 +75,29 @@ struct OpsOnTransposes {
   Dims permutation;
   bool is_strided = false;
 };
+
+bool has_window(const Op& op) {
+  return op.kind == OpKind::kReduceWindow || op.kind == OpKind::kConvolution ||
+         op.kind == OpKind::kWindowSelect;
+}
+
+// The ops that a large tensor comes from, through a few maps and pads.
+std::vector<const Op*> sources_of(const Value* tensor, int64_t least_elements) {
+  std::vector<const Op*> sources;
+  ValueList found{tensor};
+  for (size_t i = 0; i < std::min(found.size(), kMostOpsSearched); ++i) {
+    const Op* op = found[i]->op;
+    if (op == nullptr || found[i]->type.elements() <= least_elements || op->attributes.has("held"))
+      continue;
+    if (has_trait(op->kind, kElementwise) || op->kind == OpKind::kReshape ||
+        op->kind == OpKind::kPad) {
+      found.insert(found.end(), op->operands.begin(), op->operands.end());
+    } else {
+      sources.push_back(op);
+    }
+  }
+  return sources;
+}
 
 }  // namespace
 
@@ -107,9 +128,25 @@ void read_in_stored_order(Region& body, const CostModel& costs) {
     }
     const TensorType& type = op.result()->type;
     const Attributes attributes = in_order(op, order).value_or(Attributes{});
-    Value* moved = builder.add(op.kind, operands, {{type.dtype, pick(type.dims, order)}}, attributes,
-                               std::move(op.regions))[0];
+    Value* moved = builder.add(op.kind, operands, {{type.dtype, pick(type.dims, order)}},
+                               attributes, std::move(op.regions))[0];
     return Values{builder.transpose(moved, found.mapped())};
+  });
+}
+
+void store_transposes_beside_windows(Region& body, const CostModel& costs) {
+  std::unordered_set<const Op*> stored;
+  for_each_op(body, [&](const Op& op) {
+    if (!has_window(op) && !transposed_axis(op)) return;
+    for (const Op* source : sources_of(op.operands[0], costs.elements_of_a_launch())) {
+      if (has_window(op) && transposed_axis(*source)) stored.insert(source);
+      if (has_window(*source) && !has_window(op)) stored.insert(&op);
+    }
+  });
+  rewrite(body, [&](Builder& builder, Op& op) -> std::optional<Values> {
+    if (stored.erase(&op) == 0) return std::nullopt;
+    return Values{
+        builder.held(builder.transpose(op.operands[0], op.attributes.dims("permutation")))};
   });
 }
 

@@ -3,50 +3,17 @@
 #include <algorithm>
 #include <optional>
 
+#include "ir/transposed_axis.h"
 #include "kernel/scalar_ops.h"
 
 namespace reprise::stages {
 namespace {
 
 constexpr int64_t kTileBytes = int64_t{40} * 1024;
-// Along a shorter side, a warp uses most of each sector anyway, or soon finds it in the cache.
-constexpr int64_t kShortestSide = 16;
 // From so many elements for each multiprocessor, a map is bound by memory rather than by latency.
 constexpr int64_t kManyElements = 16 << 10;
 constexpr int64_t kMostSums = 32;
 constexpr int64_t kMostPixels = 4;
-
-// A transpose's result seen as [outer, length, stride], where its operand is contiguous along
-// `length`.
-struct TransposedAxis {
-  int64_t length = 1;
-  int64_t stride = 1;
-
-  bool operator==(const TransposedAxis&) const = default;
-};
-
-// Nothing if going through tiles would not pay: the innermost axis stays, or is too short.
-std::optional<TransposedAxis> transposed_axis(const Op& op) {
-  if (op.kind != OpKind::kTranspose) return std::nullopt;
-  const Dims& dims = op.result()->type.dims;
-  const Dims source_strides =
-      pick(row_major_strides(op.operands[0]->type.dims), op.attributes.dims("permutation"));
-  TransposedAxis axis;
-  for (size_t i = dims.size(); i-- > 0;) {
-    if (dims[i] == 1) continue;
-    if (source_strides[i] == axis.length) {
-      axis.length *= dims[i];
-    } else if (axis.length == 1) {
-      axis.stride *= dims[i];
-    } else {
-      break;
-    }
-  }
-  // With a short side and short rows, the lines that a block reads stay in its cache.
-  const int64_t least_stride = axis.length < kShortestSide ? 1024 : kShortestSide;
-  if (axis.length == 1 || axis.stride < least_stride) return std::nullopt;
-  return axis;
-}
 
 bool is_by_pixel(const Op& op) { return op.attributes.has("by_pixel"); }
 
@@ -115,7 +82,7 @@ class TiledMap {
     extents_[0] = extent_within(axis.length, side * std::max<int64_t>(side / extents_[1], 1));
     if (axis.length <= length) extents_[0] = length;
     // So that the rows and the columns that a warp touches at once lie in different banks.
-    pitch_ = extents_[0] < kShortestSide
+    pitch_ = extents_[0] < kShortestTileSide
                  ? round_up(extents_[1], kWarpThreads) + ceil_div(kWarpThreads, extents_[0])
                  : extents_[1] | 1;
     const Dims grid = {elements / (axis.length * axis.stride), ceil_div(axis.length, extents_[0]),
@@ -230,7 +197,8 @@ void emit_by_pixel(StageWriter& writer, const Op& convolution) {
 bool prefers_own_order(const Op& op) { return is_by_pixel(op) || transposed_axis(op).has_value(); }
 
 bool needs_own_order(const Op& op) {
-  return is_by_pixel(op) || transposed_axis(op).value_or(TransposedAxis{}).length >= kShortestSide;
+  return is_by_pixel(op) ||
+         transposed_axis(op).value_or(TransposedAxis{}).length >= kShortestTileSide;
 }
 
 bool emit_reordered_map(StageWriter& writer) {
