@@ -222,7 +222,8 @@ Expr integer_word(OpKind kind, DType dtype, const Exprs& x) {
   const Expr b = word(dtype, x.back());
   const int bits = bit_width(dtype);
   const auto quotient = [&] {
-    return expr("rp_quotient<{}, {}>({}, {})", word_type(dtype), register_type(dtype), x[0], x[1]);
+    return expr("rp_integer_quotient<{}, {}>({}, {})", word_type(dtype), register_type(dtype), x[0],
+                x[1]);
   };
   switch (kind) {
     case OpKind::kAbs:

@@ -1,5 +1,6 @@
 """Factorizations of small matrices, by the kernels that a GPU would run."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -83,3 +84,22 @@ def test_a_factorization_is_a_step_of_a_loop_kernel(monkeypatch):
     assert "one kernel" in compiled.as_text()
     assert "kernel factorize" not in compiled.as_text()
     assert_allclose(found, on_cpu(settle, a @ a.mT), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape"),
+    [(np.float32, (250, 260)), (np.float32, (2, 400, 333)), (np.float64, (300, 201))],
+)
+def test_the_singular_values_of_a_few_large_matrices_take_the_whole_gpu(dtype, shape):
+    plain = RNG.standard_normal(shape).astype(dtype)
+    graded = plain * np.logspace(0, -30, shape[-1], dtype=dtype)
+    repeated = np.broadcast_to(np.eye(*shape[-2:], dtype=dtype), shape)
+    compiled = jax.jit(jnp.linalg.svdvals).lower(plain).compile()
+    assert compiled.as_text().count("kernel factorize") == 1
+    limits = np.finfo(dtype)
+    extremes = plain * limits.tiny * 1e6, plain * (limits.max / 1e3)
+    for a in (plain, graded, repeated, np.ones_like(plain), plain * 0, *extremes):
+        expected = np.linalg.svdvals(np.float64(a))
+        assert np.abs(compiled(a) - expected).max() <= max(shape) * limits.eps * expected.max()
+    plain[..., 3, 5] = np.inf
+    assert np.isnan(compiled(plain)).all()

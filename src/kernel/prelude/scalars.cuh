@@ -379,7 +379,7 @@ RP_FUNCTION Signed rp_total_order(Signed bits) {
 
 // The division is outside any branch, where the compiler can share it.
 template <typename Unsigned, typename Integer>
-RP_FUNCTION Unsigned rp_quotient(Integer a, Integer b) {
+RP_FUNCTION Unsigned rp_integer_quotient(Integer a, Integer b) {
   const bool negates = (Integer)-1 < 1 && b == (Integer)-1;
   const Unsigned quotient = a / (b == 0 || negates ? (Integer)1 : b);
   return b == 0 ? ~(Unsigned)0 : negates ? 0 - quotient : quotient;
