@@ -95,8 +95,13 @@ def run(
     try:
         with ThreadPoolExecutor(len(benches)) as pool:
             for start in range(0, len(seeds), size := PROGRAMS_A_ROUND * len(benches)):
-                waiting = [iter(seeds[start : start + size])] * len(benches)
-                ready = [pair for pairs in pool.map(work, benches, waiting) for pair in pairs]
+                waiting = list(seeds[start : start + size])
+                try:
+                    work_of_each = pool.map(work, benches, [iter(waiting)] * len(benches))
+                    ready = [pair for pairs in work_of_each for pair in pairs]
+                finally:
+                    # After an interrupt, the workers take no further program.
+                    waiting.clear()
                 ceilings = benches[0].ceilings(small)
                 for bench, row in sorted(ready, key=lambda pair: pair[1]["seed"]):
                     bench.time(row, small)

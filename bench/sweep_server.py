@@ -37,12 +37,13 @@ def microseconds_a_call(function: Callable[..., Any], args: tuple[Any, ...]) -> 
 
 class Steps:
     def __init__(self) -> None:
-        # By seed, until it has been timed.
+        # By seed, until it has been timed. Its arguments wait on the host, since XLA's allocator
+        # never shrinks, and all processes together would fill the card.
         self.ready: dict[int, tuple[Any, tuple[Any, ...]]] = {}
 
     def compile(self, seed: int, small: bool) -> tuple[RandomProgram, Any]:
         program = RandomProgram(seed, small)
-        args = jax.device_put(program.arguments())
+        args = program.arguments()
         lowered = jax.jit(lambda *args: program(*args)).lower(*args)
         self.ready[seed] = lowered.compile(), args
         return program, lowered
@@ -90,6 +91,7 @@ class Steps:
         if seed not in self.ready:
             self.compile(seed, small)
         compiled, args = self.ready.pop(seed)
+        args = jax.device_put(args)
         jax.block_until_ready(compiled(*args))
         return microseconds_a_call(compiled, args)
 
