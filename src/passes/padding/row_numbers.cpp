@@ -9,7 +9,7 @@ namespace reprise::passes {
 namespace {
 
 // JAX's chains are shorter. This bounds the recursion.
-constexpr int kMostSteps = 8;
+constexpr int kLongestChain = 8;
 
 bool holds_any_row(const TensorType& type, int64_t axis) {
   return is_integer(type.dtype) && bit_width(type.dtype) >= 32 && type.dims[axis] <= INT32_MAX;
@@ -29,7 +29,7 @@ const Value* wrapped_index(const Op& op) {
 }
 
 // Whether each element is its own position along the axis.
-bool counts_along(const Value* value, int64_t axis, int steps = kMostSteps) {
+bool counts_along(const Value* value, int64_t axis, int steps = kLongestChain) {
   if (value->op == nullptr || steps == 0 || !holds_any_row(value->type, axis)) return false;
   const Op& op = *value->op;
   const auto counts = [&](size_t i) { return counts_along(op.operands[i], axis, steps - 1); };

@@ -13,7 +13,7 @@ namespace {
 
 // No score that means anything is so low, so a mask's fill from here on has a weight of zero.
 constexpr double kHidden = -1e9;
-constexpr int kMostSteps = 512;
+constexpr int kMostExpandedOps = 512;
 
 // Each way to spell a softmax or its gradient is a polynomial in these. With E = exp(x - max x),
 // they are E, its sum L over a row, the gradient G of the weights, and the row's sum of G * E / L.
@@ -186,7 +186,7 @@ class Matcher {
 
   std::optional<Polynomial> expand(const Laid& laid) {
     const Op* op = laid.value->op;
-    if (op == nullptr || ++steps_ > kMostSteps) return std::nullopt;
+    if (op == nullptr || ++steps_ > kMostExpandedOps) return std::nullopt;
     if (const std::optional<double> constant = splat_at(laid)) return number(*constant);
     if (laid == exponential_) return Polynomial{{kOfExponentials, 1}};
     if (const Sink* sum = reduction_at(laid, OpKind::kAdd)) return expand_sum(*sum);
@@ -261,7 +261,8 @@ bool serves_only(const Scores& scores, const Value* value, const Users& users,
     return true;
   const auto own = users.find(value);
   return own != users.end() && std::ssize(own->second) == uses.at(value) &&
-         std::ssize(seen) < kMostSteps && std::ranges::all_of(own->second, [&](const Op* user) {
+         std::ssize(seen) < kMostExpandedOps &&
+         std::ranges::all_of(own->second, [&](const Op* user) {
            return has_operand_map(user->kind) &&
                   serves_only(scores, user->result(), users, uses, seen);
          });
