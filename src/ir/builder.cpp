@@ -216,6 +216,24 @@ Value* Builder::take(Value* vector, Value* positions) {
                   {"slice_sizes", Dims{1}}});
 }
 
+Value* Builder::take_in_rows(Value* values, int64_t axis, Value* positions) {
+  const Dims& own = positions->type.dims;
+  Dims sizes = values->type.dims;
+  Dims dims = sizes;
+  sizes[0] = sizes[axis] = 1;
+  dims.insert(dims.erase(dims.begin() + axis), own.begin() + 1, own.end());
+  Dims batch_axes = iota_dims(std::ssize(own));
+  for (size_t i = 1; i < own.size(); ++i) batch_axes[i] += axis - 1;
+  return add_one(OpKind::kGather, {values, positions}, {values->type.dtype, dims},
+                 {{"offset_dims", other_axes(std::ssize(dims), batch_axes)},
+                  {"collapsed_slice_dims", Dims{axis}},
+                  {"operand_batching_dims", Dims{0}},
+                  {"start_indices_batching_dims", Dims{0}},
+                  {"start_index_map", Dims{axis}},
+                  {"index_vector_dim", positions->type.rank()},
+                  {"slice_sizes", sizes}});
+}
+
 Value* Builder::dot(Value* lhs, Value* rhs, DType dtype, Attributes attributes) {
   const auto free_sizes = [&](const Value* operand, const std::string& side) {
     const Dims used = concat(attributes.dims(side + "_batching_dimensions"),

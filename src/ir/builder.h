@@ -58,6 +58,9 @@ class Builder {
   Value* concatenate(const Values& pieces, int64_t axis);
   // The elements of a vector at these positions, in their shape.
   Value* take(Value* vector, Value* positions);
+  // For each row, along axis 0, the slices at its own positions along `axis`. The axes of
+  // `positions` after its first take that axis's place.
+  Value* take_in_rows(Value* values, int64_t axis, Value* positions);
 
   Value* dot(Value* lhs, Value* rhs, DType dtype, Attributes attributes);
   // `operands` are the inputs, then the initial values.

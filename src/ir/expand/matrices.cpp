@@ -70,21 +70,7 @@ Expr scale_of(const Expr& a) {
 }
 
 Expr take(const Expr& a, int64_t axis, const Expr& indices) {
-  const int64_t count = indices.dim(2);
-  Dims sizes = a.dims();
-  sizes[0] = sizes[axis] = 1;
-  Dims dims = a.dims();
-  dims[axis] = count;
-  return {a.cursor(),
-          a.builder().add_one(OpKind::kGather, {a.value(), indices.drop_axis(1).value()},
-                              {a.dtype(), dims},
-                              {{"offset_dims", Dims{3 - axis}},
-                               {"collapsed_slice_dims", Dims{axis}},
-                               {"operand_batching_dims", Dims{0}},
-                               {"start_indices_batching_dims", Dims{0}},
-                               {"start_index_map", Dims{axis}},
-                               {"index_vector_dim", int64_t{2}},
-                               {"slice_sizes", sizes}})};
+  return {a.cursor(), a.builder().take_in_rows(a.value(), axis, indices.drop_axis(1).value())};
 }
 
 Expr first_where(const Expr& found, int64_t axis) {

@@ -78,7 +78,7 @@ class TopK {
 
   // Infinite if the candidates are too many or too wide for that.
   double sorting_words_us(int64_t length, bool needs_places) const {
-    const std::optional<DType> bare = key_bits() > 32 ? DType::kU64 : DType::kU32;
+    const DType bare = key_bits() > 32 ? DType::kU64 : DType::kU32;
     const std::optional<DType> sorted = needs_places ? word() : bare;
     return sorted ? key_sort_microseconds({rows_, length}, bit_width(*sorted), costs_) : INFINITY;
   }
@@ -125,31 +125,15 @@ class TopK {
                                          builder_.splat(children, static_cast<double>(fan_out))});
     Value* places = builder_.map(OpKind::kAdd, {firsts, builder_.iota(children, 2)});
     const Dims flat = {rows_, k_ * fan_out};
-    return best_of(
-        {builder_.reshape(pick_in_rows(grouped, parents), flat), builder_.reshape(places, flat)},
-        false, needs_places);
+    return best_of({builder_.reshape(builder_.take_in_rows(grouped, 1, parents), flat),
+                    builder_.reshape(places, flat)},
+                   false, needs_places);
   }
 
   static Array lowest_of(DType dtype) {
     Array lowest({dtype, {}});
     if (is_signed(dtype)) lowest.set_bits(0, ~uint64_t{0} << (bit_width(dtype) - 1));
     return lowest;
-  }
-
-  // values[row, places[row, i], ...]
-  Value* pick_in_rows(Value* values, Value* places) {
-    Dims dims = values->type.dims;
-    Dims sizes = dims;
-    dims[1] = k_;
-    sizes[0] = sizes[1] = 1;
-    return builder_.add_one(OpKind::kGather, {values, places}, {values->type.dtype, dims},
-                            {{"offset_dims", other_axes(std::ssize(dims), {0, 1})},
-                             {"collapsed_slice_dims", Dims{1}},
-                             {"operand_batching_dims", Dims{0}},
-                             {"start_indices_batching_dims", Dims{0}},
-                             {"start_index_map", Dims{1}},
-                             {"index_vector_dim", int64_t{2}},
-                             {"slice_sizes", sizes}});
   }
 
   static Value* is_better(Builder& builder, const Candidates& a, const Candidates& b) {
@@ -284,7 +268,8 @@ class TopK {
     Value* chosen = builder_.sum(builder_.map(OpKind::kSelect, {has_rank, builder_.iota(wanted, 2),
                                                                 builder_.splat(wanted, 0)}),
                                  {2});
-    return {pick_in_rows(all.keys, chosen), pick_in_rows(all.places, chosen)};
+    return {builder_.take_in_rows(all.keys, 1, chosen),
+            builder_.take_in_rows(all.places, 1, chosen)};
   }
 
   Builder& builder_;

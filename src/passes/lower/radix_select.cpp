@@ -39,6 +39,10 @@ struct Found {
 
 Expr held(const Expr& value) { return {value.cursor(), value.builder().held(value.value())}; }
 
+Expr in_rows(const Expr& matrix, const Expr& places) {
+  return {matrix.cursor(), matrix.builder().take_in_rows(matrix.value(), 1, places.value())};
+}
+
 // `values` has so many for each place of [row, rank].
 Expr at_places(const Expr& values, const Expr& places) {
   const Expr is_chosen = values.positions(2) == places.insert_axis(-1);
@@ -96,20 +100,6 @@ class RadixSelect {
     // Repeats of the last element come after the one that is sought.
     const Expr is_equal = in_rows(keys_, min(places, last)) == prefixes;
     return start + find_rank(held(is_equal.to(DType::kI32)), tile.rank).place;
-  }
-
-  // matrix[row, places[row, ...]]
-  static Expr in_rows(const Expr& matrix, const Expr& places) {
-    return {matrix.cursor(),
-            matrix.builder().add_one(OpKind::kGather, {matrix.value(), places.value()},
-                                     {matrix.dtype(), places.dims()},
-                                     {{"offset_dims", Dims{}},
-                                      {"collapsed_slice_dims", Dims{1}},
-                                      {"operand_batching_dims", Dims{0}},
-                                      {"start_indices_batching_dims", Dims{0}},
-                                      {"start_index_map", Dims{1}},
-                                      {"index_vector_dim", places.rank()},
-                                      {"slice_sizes", Dims{1, 1}}})};
   }
 
  private:
@@ -240,7 +230,7 @@ void select_instead(Builder& builder, const Op& sort, const Dims& ranks,
   Dims dims = pick(type.dims, order);
   dims.back() = std::ssize(ranks);
   for (Op* reader : readers) {
-    const Expr chosen = RadixSelect::in_rows(rows[reader->operands[0]->index], places);
+    const Expr chosen = in_rows(rows[reader->operands[0]->index], places);
     redirect(builder, *reader, axis, ranks,
              chosen.reshape(dims).transpose(inverse_permutation(order)).value());
   }
@@ -250,7 +240,6 @@ void select_instead(Builder& builder, const Op& sort, const Dims& ranks,
 
 void select_ranks(Region& body, const Target& target) {
   if (!target.machine().quick_barriers) return;
-  UseCounts uses = count_uses(body);
   std::map<const Op*, std::vector<Op*>> readers;
   rewrite(body, [&](Builder& /*builder*/, Op& op) -> std::optional<Values> {
     const Op* sort = op.operands.empty() ? nullptr : defined_by(op.operands[0], OpKind::kSort);
@@ -258,6 +247,7 @@ void select_ranks(Region& body, const Target& target) {
     return std::nullopt;
   });
   if (readers.empty()) return;
+  UseCounts uses = count_uses(body);
   rewrite(body, [&](Builder& builder, Op& op) -> std::optional<Values> {
     if (op.kind != OpKind::kSort) return std::nullopt;
     if (const std::optional<Dims> ranks = ranks_read(op, readers[&op], uses))

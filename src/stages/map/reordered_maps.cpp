@@ -80,7 +80,6 @@ class TiledMap {
     const int64_t length = extent_within(axis.length, side);
     extents_[1] = extent_within(axis.stride, side * std::max<int64_t>(side / length, 1));
     extents_[0] = extent_within(axis.length, side * std::max<int64_t>(side / extents_[1], 1));
-    if (axis.length <= length) extents_[0] = length;
     // So that the rows and the columns that a warp touches at once lie in different banks.
     pitch_ = extents_[0] < kShortestTileSide
                  ? round_up(extents_[1], kWarpThreads) + ceil_div(kWarpThreads, extents_[0])

@@ -27,10 +27,8 @@ class SortStage {
         padded_(next_power_of_two(length_)),
         pairs_(padded_ / 2),
         group_(std::min(padded_, op_.attributes.integer("group"))) {
-    for (const auto& result : op_.results) {
+    for (const auto& result : op_.results)
       outputs_.push_back(writer.emitter.output_pointer(result.get()));
-      dtypes_.push_back(result->type.dtype);
-    }
   }
 
   void emit() { writer_.site.scope() == Scope::kGrid ? sort_in_shared() : sort_in_place(); }
@@ -51,7 +49,8 @@ class SortStage {
     const int64_t threads = std::max<int64_t>(team, kWarpThreads);
     const int64_t per_block = threads / team;
     writer_.begin(ceil_div(rows_, per_block), threads);
-    for (const DType dtype : dtypes_) {
+    for (const auto& result : op_.results) {
+      const DType dtype = result->type.dtype;
       const int64_t cells = threads * group_ + threads * group_ / kWarpThreads;
       // Holds stored elements, which are never larger than registers.
       shared_.push_back(
@@ -166,7 +165,7 @@ class SortStage {
     }
   }
 
-  DType dtype_of(size_t array) const { return dtypes_[array]; }
+  DType dtype_of(size_t array) const { return op_.result(array)->type.dtype; }
 
   // Of stored elements.
   Expr is_less(const Tuple& a, const Tuple& b) {
@@ -268,7 +267,6 @@ class SortStage {
   int64_t pairs_;
   int64_t group_;
   Exprs outputs_;
-  std::vector<DType> dtypes_;
   // These are for a sort in shared memory: the arrays, and the thread's place in its row's team.
   Exprs shared_;
   Expr member_;
