@@ -21,6 +21,8 @@ constexpr double kMostMicrosecondsOfBatches = 12;
 constexpr int64_t kShortSumBytes = 2 * kernel::kSharedLineBytes;
 // With fewer, the smaller tiles of contractions fill the card better.
 constexpr int64_t kFlashRowsPerMultiprocessor = 32;
+// A step of a streamed dot for one warp. Less is quicker as a reduction or a small contraction.
+constexpr int64_t kStreamedWeightsPerMultiprocessor = 2048;
 // A multiprocessor should hold so many blocks of a split sum, so that some are always loading.
 constexpr int64_t kResidentParts = 6;
 // The partial sums are at most this share of the operands' elements.
@@ -105,6 +107,11 @@ std::optional<int64_t> ContractionChoices::least_flash_rows() const {
 std::optional<int64_t> ContractionChoices::least_library_attention_rows() const {
   if (mode_ == Contractions::kLibrary) return 0;
   return mode_ == Contractions::kAuto ? least_flash_rows() : std::nullopt;
+}
+
+std::optional<int64_t> ContractionChoices::least_streamed_weights() const {
+  if (mode_ != Contractions::kAuto || !are_generated()) return std::nullopt;
+  return kStreamedWeightsPerMultiprocessor * target_.multiprocessors();
 }
 
 bool ContractionChoices::pays(const Contraction& c) const {

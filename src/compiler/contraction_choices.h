@@ -39,6 +39,9 @@ class ContractionChoices {
   // And from what size on a library may take it.
   std::optional<int64_t> least_library_attention_rows() const;
 
+  // From how many weights on a product of few rows streams them, if at all.
+  std::optional<int64_t> least_streamed_weights() const;
+
   // Names the library call that could replace these stages' kernel, if one could.
   void add_rival(const std::vector<stages::Stage>& stages, KernelProblem& problem) const;
   void leave_to_library(const Op& contraction);

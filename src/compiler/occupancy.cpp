@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "stages/stage_kinds.h"
+
 namespace reprise::compiler {
 namespace {
 
@@ -22,6 +24,7 @@ bool calls_libraries(const Sequence& sequence) {
 
 KernelRole role_of(const std::vector<stages::Stage>& stages) {
   const stages::Stage& last = stages.back();
+  if (stages::streams(last)) return KernelRole::kStreaming;
   if (last.contraction != nullptr || last.heads > 0) return KernelRole::kProduct;
   return last.kind == stages::Stage::Kind::kColumnReduce ? KernelRole::kColumnSums
                                                          : KernelRole::kOther;
@@ -38,14 +41,15 @@ OccupancyLimit::OccupancyLimit(const Plan& plan, const std::vector<KernelRole>& 
 
 void OccupancyLimit::apply(Kernel& kernel, KernelRole role) const {
   const Machine machine = target_.machine();
-  if (machine.tensor_cores && is_chain_ && is_heavy(kernel, role) &&
+  if (machine.tensor_cores &&
+      (role == KernelRole::kStreaming || (is_chain_ && is_heavy(kernel, role))) &&
       kernel.blocks <= target_.multiprocessors()) {
     kernel.shared_bytes = std::max(kernel.shared_bytes, machine.shared_bytes / 2 + kReservedBytes);
   }
 }
 
 bool OccupancyLimit::is_heavy(const Kernel& kernel, KernelRole role) const {
-  return role == KernelRole::kProduct ||
+  return role == KernelRole::kProduct || role == KernelRole::kStreaming ||
          (counts_columns_ && role == KernelRole::kColumnSums && kernel.threads >= kHeavyThreads);
 }
 

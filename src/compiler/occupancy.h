@@ -6,13 +6,13 @@
 
 namespace reprise::compiler {
 
-enum class KernelRole : uint8_t { kOther, kProduct, kColumnSums };
+enum class KernelRole : uint8_t { kOther, kProduct, kColumnSums, kStreaming };
 KernelRole role_of(const std::vector<stages::Stage>& stages);
 
 // A kernel that starts early gets whichever multiprocessors are idle then, several blocks each, and
 // so takes several times as long. A block that asks for over half of the shared memory has one to
 // itself. That pays in a chain of contractions or of products with vectors, but not where branches
-// would share the card.
+// would share the card. For a kernel that streams from memory it always pays.
 class OccupancyLimit {
  public:
   // With a role for each of the plan's kernels.

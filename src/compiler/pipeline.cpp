@@ -77,8 +77,13 @@ void call_library_for_attention(Lowering& it) {
 void fuse_large_attention(Lowering& it) {
   const std::optional<int64_t> least_rows = it.contractions.least_flash_rows();
   if (!least_rows) return;
-  use_flash_attention(it.body, *least_rows);
+  use_flash_attention(it.body, it.target.machine(), *least_rows);
   eliminate_dead_code(it.body);
+}
+
+void stream_large_dots(Lowering& it) {
+  if (const std::optional<int64_t> least = it.contractions.least_streamed_weights())
+    stream_dots(it.body, it.target.machine(), *least);
 }
 
 void form_loop_kernels(Lowering& it) {
@@ -149,6 +154,7 @@ constexpr std::array kPipeline{
     REPRISE_PASS_IF(it.options.deterministic, order_scatters),
     Pass{"make_loop_kernels", form_loop_kernels},
 
+    REPRISE_PASS(update_within_stacks),
     REPRISE_PASS(bypass_updates, it.target.costs()),
     REPRISE_PASS(spread_row_updates, it.target.costs()),
     REPRISE_PASS(mask_by_rectified),
@@ -158,6 +164,7 @@ constexpr std::array kPipeline{
     REPRISE_PASS(eliminate_dead_code),
     Pass{"use_library_attention", call_library_for_attention},
     Pass{"use_flash_attention", fuse_large_attention},
+    Pass{"stream_dots", stream_large_dots},
     in_loop_kernels_too(REPRISE_PASS(lower_dots, it.target, it.is_in_loop_kernel)),  // Makes reductions.
     REPRISE_PASS(select_ranks, it.target),
     in_loop_kernels_too(REPRISE_PASS(lower_top_k, it.target)),  // Makes sorts and reductions.

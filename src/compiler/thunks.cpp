@@ -23,6 +23,7 @@
 #include "stages/chains.h"
 #include "stages/contract/variants.h"
 #include "stages/reduce/variants.h"
+#include "stages/stage_kinds.h"
 
 namespace reprise::compiler {
 namespace {
@@ -240,17 +241,21 @@ class PlanEmitter {
     for (size_t i = 0; i < actions.size(); ++i) {
       if (actions[i].step == nullptr || actions[i].step->op != nullptr) continue;
       wanted.push_back(i);
+      const bool streams = stages::streams(actions[i].step->stages.back());
       for (const Value* value : stages::kernel_arguments(actions[i].step->stages)) {
         const Space space = drafts[i].arguments.emplace_back(slice_of(value)).space;
-        if (space == Space::kArgument || space == Space::kConstant) drafts[i].fixed.insert(value);
+        if (space == Space::kArgument || space == Space::kConstant ||
+            (streams && captured_.contains(storage_of(value)))) {
+          drafts[i].fixed.insert(value);
+        }
       }
     }
     const int multiprocessors = target_.multiprocessors();
     const Machine machine = target_.machine();
     parallel_for(std::ssize(wanted), [&](int64_t i) {
-      const std::vector<stages::Stage>& stages = actions[wanted[i]].step->stages;
       Draft& draft = drafts[wanted[i]];
-      if (stages[0].contraction == nullptr) {
+      const std::vector<stages::Stage>& stages = actions[wanted[i]].step->stages;
+      if (stages[0].kind != stages::Stage::Kind::kContraction) {
         draft.kernel = stages::generate_kernel(stages, privates_, multiprocessors, {}, draft.fixed);
         return;
       }
@@ -265,13 +270,11 @@ class PlanEmitter {
     const auto known = std::ssize(plan_.kernels);
     KernelThunk thunk{add_kernel(std::move(draft.kernel), role_of(step.stages)),
                       std::move(draft.arguments)};
-    const Op* contraction = step.stages[0].contraction;
-    if (contraction == nullptr || thunk.kernel < known || !target_.compares_variants())
-      return thunk;
+    if (draft.tilings.empty() || thunk.kernel < known || !target_.compares_variants()) return thunk;
     variants_.push_back(stages::contraction_variants(
         step.stages, privates_, target_.multiprocessors(), draft.tilings, draft.fixed));
     contractions_.add_rival(step.stages, variants_.back());
-    varied_.push_back({thunk.kernel, contraction});
+    varied_.push_back({thunk.kernel, step.stages[0].contraction});
     return thunk;
   }
 
@@ -279,9 +282,13 @@ class PlanEmitter {
     const Op& op = *action.step->op;
     const auto operand = [&](size_t i) { return slice_of(storage_of(op.operands[i])); };
     std::vector<Sequence> bodies;
+    const ValueSet outer = captured_;
+    if (op.kind == OpKind::kLoop)
+      captured_.insert(action.step->reads.begin(), action.step->reads.end());
     for (const RegionBuffers& nested : action.regions) {
       bodies.push_back(emit_region(nested, scratch.offset, thunk.writes));
     }
+    captured_ = outer;
     std::vector<Slice> read_only;
     for (size_t i = overwritten_operands(op); i < op.operands.size(); ++i)
       read_only.push_back(operand(i));
@@ -326,6 +333,8 @@ class PlanEmitter {
   Target& target_;
   const Origins& origins_;
   int custom_calls_ = 0;
+  // What the enclosing loops read from outside. A loop starts only when all of that is written.
+  ValueSet captured_;
   Plan plan_;
   // For each of its kernels.
   std::vector<KernelRole> roles_;

@@ -41,8 +41,7 @@ class Tracer {
       fused_.cost += stages::op_cost(op);
       return;
     }
-    if (fused_.kind == stages::Stage::Kind::kContraction ||
-        fused_.kind == stages::Stage::Kind::kFlashAttention) {
+    if (multiplies(fused_.kind) || fused_.kind == stages::Stage::Kind::kFlashAttention) {
       for (const Value* operand : op.operands) visit(operand, std::nullopt, 0);
       return;
     }

@@ -275,12 +275,11 @@ class RegionFuser {
         add_once(stage.inputs, seen, read.value);
         if (!read.aligned || read.value->type.elements() != group.elements)
           out_of_step.insert(read.value);
-        if (group.kind == stages::Stage::Kind::kContraction &&
-            fused.kind == stages::Stage::Kind::kMap) {
+        if (multiplies(group.kind) && fused.kind == stages::Stage::Kind::kMap) {
           stage.epilogue_inputs.try_emplace(read.value, true).first->second &= read.aligned;
         }
       }
-      if (fused.kind == stages::Stage::Kind::kContraction) stage.contraction = fused.op;
+      if (multiplies(fused.kind)) stage.contraction = fused.op;
       if (reduces(fused.kind)) stage.reductions.push_back(fused.op);
       stage.ops.push_back(fused.op);
       stage.rounds.push_back(rounds[fused.op] = round + (reduces(fused.kind) ? 1 : 0));
@@ -316,10 +315,11 @@ class RegionFuser {
   ValueSet escaping_;
 };
 
-void pack_updates(Steps& steps) {
+void pack_siblings(Steps& steps) {
+  pack_around_streamed_dots(steps);
   pack_sibling_updates(steps.steps);
   for (Step& step : steps.steps) {
-    for (Steps& nested : step.regions) pack_updates(nested);
+    for (Steps& nested : step.regions) pack_siblings(nested);
   }
 }
 
@@ -330,7 +330,7 @@ FusedProgram fuse(const Region& body, const FusionOptions& options) {
   Steps entry = RegionFuser(body, stored.values, options.small_stage).fuse();
   if (!options.on_chip) {
     pack_independent_maps(entry.steps);
-    pack_updates(entry);
+    pack_siblings(entry);
   }
   return {std::move(entry), std::move(stored.privates)};
 }

@@ -5,6 +5,7 @@
 
 #include "fusion/joined_steps.h"
 #include "stages/chains.h"
+#include "stages/op_facts.h"
 
 namespace reprise::fusion {
 namespace {
@@ -30,12 +31,35 @@ bool pays(const stages::Stage& small, const stages::Stage& user,
   const kernel::StageCode first =
       stages::emit_stage(small, privates, {multiprocessors, second.threads},
                          stages::feeder_tiling(small, second.threads));
-  int64_t bytes = std::max(first.shared_bytes, second.shared_bytes);
+  int64_t bytes =
+      std::max(first.shared_bytes, user.contraction != nullptr ? 0 : second.shared_bytes);
   for (const Value* output : small.outputs) bytes += round_up(output->type.bytes(), 16);
   return first.tiles == 1 && bytes <= kMostSharedBytes &&
          first.instructions <= kMostInstructionsPerThread &&
          costs.issue(first.instructions * static_cast<double>(first.threads * waves)) <=
              costs.kernel_boundary();
+}
+
+// Each of the user's stages, which lie side by side, gets a copy of the producer's.
+void feed_each(Step& user, Step& producer) {
+  const std::vector<stages::Stage> dots = user.stages;
+  move_into(user, producer);
+  const stages::Stage feeder = user.stages[0];
+  user.stages.clear();
+  for (const stages::Stage& dot : dots) user.stages.insert(user.stages.end(), {feeder, dot});
+}
+
+// Whether it is the lhs of all of them, and none of their weights.
+bool feeds_streamed_dots(const Step& producer, const Step& user) {
+  return user.op == nullptr && std::ranges::all_of(user.stages, [&](const stages::Stage& stage) {
+           if (stage.kind != stages::Stage::Kind::kStreamedDot) return false;
+           const Values& operands = stage.contraction->operands;
+           return std::ranges::all_of(operands, [&](const Value* operand) {
+             const ValueList inputs = stages::inputs_behind(operand, stage);
+             return (std::ranges::find_first_of(inputs, producer.writes) != inputs.end()) ==
+                    (operand == operands[0]);
+           });
+         });
 }
 
 }  // namespace
@@ -48,9 +72,9 @@ void repeat_small_stages(Steps& steps, const stages::PrivateValues& privates,
   const Users users(steps);
   for (Step& step : steps.steps) {
     Step* user = is_lone_reduction(step) ? users.only_of(step) : nullptr;
-    if (user != nullptr && is_lone_reduction(*user) &&
+    if (user != nullptr && (is_lone_reduction(*user) || feeds_streamed_dots(step, *user)) &&
         pays(step.stages[0], user->stages[0], privates, costs)) {
-      move_into(*user, step);
+      feed_each(*user, step);
     }
   }
   erase_empty_steps(steps);

@@ -155,10 +155,13 @@ class Scheduler {
 
 }  // namespace
 
+std::vector<int> order_of(const Steps& steps, bool is_loop) {
+  return Scheduler(steps, is_loop).order();
+}
+
 void schedule(Steps& steps, bool is_loop) {
   std::vector<Step> ordered;
-  for (const int i : Scheduler(steps, is_loop).order())
-    ordered.push_back(std::move(steps.steps[i]));
+  for (const int i : order_of(steps, is_loop)) ordered.push_back(std::move(steps.steps[i]));
   steps.steps = std::move(ordered);
   for (Step& step : steps.steps) {
     for (Steps& nested : step.regions) schedule(nested, step.op->kind == OpKind::kLoop);

@@ -9,6 +9,9 @@
 #include <utility>
 
 #include "fusion/joined_steps.h"
+#include "fusion/schedule.h"
+#include "ir/queries.h"
+#include "ir/streamed_dot.h"
 #include "stages/stage_writer.h"
 
 namespace reprise::fusion {
@@ -36,7 +39,10 @@ size_t pointers(const Step& step) {
 
 void absorb(Step& pack, Step step) {
   std::ranges::move(step.stages, std::back_inserter(pack.stages));
-  pack.writes.insert(pack.writes.end(), step.writes.begin(), step.writes.end());
+  // The values that take over a buffer come first, in the order of those buffers.
+  pack.writes.insert(step.overwritten.empty() ? pack.writes.end()
+                                              : pack.writes.begin() + std::ssize(pack.overwritten),
+                     step.writes.begin(), step.writes.end());
   pack.overwritten.insert(pack.overwritten.end(), step.overwritten.begin(), step.overwritten.end());
   add_reads(pack, step);
 }
@@ -53,6 +59,46 @@ bool can_join(const Step& pack, const Step& step) {
 bool is_small_update(const Step& step) {
   return step.op == nullptr && step.stages[0].kind == stages::Stage::Kind::kUpdate &&
          step.stages[0].elements <= kMostPackedUpdate && step.stages[0].cost <= kMostPackedCost;
+}
+
+// What they follow from, and the shape of their clusters and blocks.
+using PackKey = std::tuple<const Value*, int64_t, int64_t>;
+
+// Packs steps of one key and one level, which is the length of the longest path to a step. Those
+// cannot depend on each other. `key_of` also gets the last step of that path.
+void pack_by_level(Steps& region,
+                   const std::function<std::optional<PackKey>(const Step&, const Step*)>& key_of) {
+  std::vector<Step>& steps = region.steps;
+  std::unordered_map<const Value*, size_t> producers;
+  for (size_t i = 0; i < steps.size(); ++i) {
+    for (const Value* value : steps[i].writes) producers[value] = i;
+  }
+  std::vector<int> levels(steps.size());
+  std::vector<std::optional<PackKey>> keys(steps.size());
+  for (const int i : order_of(region)) {
+    const Step* latest = nullptr;
+    for (const ValueList* values : {&steps[i].reads, &steps[i].overwritten}) {
+      for (const Value* value : *values) {
+        const auto producer = producers.find(value);
+        if (producer == producers.end() || levels[producer->second] < levels[i]) continue;
+        levels[i] = levels[producer->second] + 1;
+        latest = &steps[producer->second];
+      }
+    }
+    keys[i] = key_of(steps[i], latest);
+  }
+  std::map<std::pair<PackKey, int>, size_t> packs;
+  std::vector<Step> unpacked = std::exchange(steps, {});
+  for (size_t i = 0; i < unpacked.size(); ++i) {
+    if (const std::optional<PackKey>& key = keys[i]) {
+      const auto [entry, is_new] = packs.try_emplace({*key, levels[i]}, steps.size());
+      if (!is_new && can_join(steps[entry->second], unpacked[i])) {
+        absorb(steps[entry->second], std::move(unpacked[i]));
+        continue;
+      }
+    }
+    steps.push_back(std::move(unpacked[i]));
+  }
 }
 
 }  // namespace
@@ -108,6 +154,27 @@ void pack_sibling_updates(std::vector<Step>& steps) {
     }
     steps.push_back(std::move(step));
   }
+}
+
+void pack_around_streamed_dots(Steps& steps) {
+  const auto streams = [](const Step& step) {
+    return step.op == nullptr && step.stages[0].kind == stages::Stage::Kind::kStreamedDot;
+  };
+  if (std::ranges::none_of(steps.steps, streams)) return;
+  pack_by_level(steps, [&](const Step& step, const Step* /*latest*/) -> std::optional<PackKey> {
+    if (!streams(step)) return std::nullopt;
+    const Op& dot = *step.stages[0].contraction;
+    const StreamedDot tiles = StreamedDot::of(dot);
+    return PackKey{storage_of(dot.operands[0]), tiles.split, tiles.warps};
+  });
+  pack_by_level(steps, [&](const Step& step, const Step* latest) -> std::optional<PackKey> {
+    const bool is_small =
+        is_small_update(step) ||
+        (step.op == nullptr && step.stages[0].kind == stages::Stage::Kind::kMap &&
+         step.stages[0].elements <= kMostPackedUpdate && step.stages[0].cost <= kMostPackedCost);
+    if (!is_small || latest == nullptr || !streams(*latest)) return std::nullopt;
+    return PackKey{latest->writes[0], 0, 0};
+  });
 }
 
 void postpone_updates(Steps& steps, const stages::PrivateValues& privates, int multiprocessors) {

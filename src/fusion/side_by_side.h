@@ -15,6 +15,10 @@ void pack_independent_maps(std::vector<Step>& steps);
 // values.
 void pack_sibling_updates(std::vector<Step>& steps);
 
+// So do streamed dots of one lhs, such as a decoder's projections to queries, keys and values; and
+// the small maps and updates that follow them.
+void pack_around_streamed_dots(Steps& steps);
+
 // For scheduled steps. A small update that nothing in its region reads joins the next kernel of
 // heads, or whose blocks are of its size: a branch of the graph costs as much as a kernel in the
 // chain.

@@ -136,7 +136,8 @@ class Chooser {
       demand.inside_loop |= transparent && own.inside_loop;
       demand.feeds_attention |=
           op.kind == OpKind::kFlashAttention || (own.feeds_attention && !is_stored(op.result()));
-      demand.addressed |= op.kind == OpKind::kContraction || op.kind == OpKind::kFlashAttention ||
+      demand.addressed |= op.kind == OpKind::kContraction || op.kind == OpKind::kStreamedDot ||
+                          op.kind == OpKind::kFlashAttention ||
                           (own.addressed && is_addressable(op));
     }
   }
@@ -161,6 +162,11 @@ class Chooser {
       if (op->kind == OpKind::kScanPieces &&
           op->operands[0]->type.elements() <= options_.small_stage)
         store_what_is_dear_to_repeat(op->operands[0], kMostLhsCost);
+      if (op->kind == OpKind::kStreamedDot) {
+        for (const Value* operand : op->operands)
+          store_what_is_dear_to_repeat(operand, operand == op->operands[0] ? 0 : kMostRhsCost);
+        continue;
+      }
       if (op->kind == OpKind::kFlashAttention) {
         store_what_attention_reads(*op);
         continue;
@@ -248,7 +254,8 @@ class Chooser {
     const Expression expression = expression_of(operand);
     const auto has_stage = [](const Value* leaf) {
       return leaf->op != nullptr &&
-             (leaf->op->kind == OpKind::kContraction || parallel_reduction(*leaf->op));
+             (leaf->op->kind == OpKind::kContraction || leaf->op->kind == OpKind::kStreamedDot ||
+              parallel_reduction(*leaf->op));
     };
     if (expression.cost > affordable || std::ranges::any_of(expression.leaves, has_stage)) {
       store(operand);

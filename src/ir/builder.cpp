@@ -291,6 +291,35 @@ void rewrite(Region& region, const Rule& rule, Reach reach) {
   rewrite_region(region, rule, reach, map);
 }
 
+void restore_order(Region& region) {
+  std::unordered_map<const Op*, std::unique_ptr<Op>> unplaced;
+  std::vector<const Op*> pending;
+  for (; !region.ops.empty(); region.ops.pop_back()) {
+    pending.push_back(region.ops.back().get());
+    unplaced[pending.back()] = std::move(region.ops.back());
+  }
+  while (!pending.empty()) {
+    const Op* op = pending.back();
+    const size_t count = pending.size();
+    if (unplaced.contains(op)) {
+      for (const Value* value : values_used_by(*op)) {
+        if (unplaced.contains(value->op)) pending.push_back(value->op);
+      }
+      if (pending.size() > count) continue;
+      region.ops.push_back(std::move(unplaced.extract(op).mapped()));
+    }
+    pending.pop_back();
+  }
+}
+
+void for_each_body(Region& region, const std::function<void(Region&)>& visit) {
+  visit(region);
+  for (const auto& op : region.ops) {
+    if (!is_control_flow(op->kind)) continue;
+    for (Region& nested : op->regions) for_each_body(nested, visit);
+  }
+}
+
 void replace_uses(Region& region, const ValueMap& replacements) {
   for (const auto& op : region.ops) {
     remap(op->operands, replacements);

@@ -87,6 +87,12 @@ enum class Reach : uint8_t { kEveryRegion, kTensorRegions, kThisRegion };
 // Replaced ops go; their operands may be left dead.
 void rewrite(Region& region, const Rule& rule, Reach reach = Reach::kTensorRegions);
 
+// Moves each op up in front of its first user.
+void restore_order(Region& region);
+
+// Visits the region, and then those of its loops and branches.
+void for_each_body(Region& region, const std::function<void(Region&)>& visit);
+
 // Redirects the uses in a region and those nested in it.
 void replace_uses(Region& region, const ValueMap& replacements);
 

@@ -76,7 +76,7 @@ bool is_addressable(const Op& op) {
              has_whole_runs(op.operands[0]) && has_whole_runs(op.result()) &&
              op.attributes.dims("edge_padding_low").back() == 0;
     default:
-      return false;
+      return op.attributes.has("addressed");
   }
 }
 

@@ -48,7 +48,8 @@ void add_attributes(const Contraction& contraction, Attributes& attributes);
 Contraction contraction_of(const Op& op);
 
 // Whether a contraction reads through the op 16 bytes at a time, by choosing an address: a view, or
-// a concatenation or a padding with zeros that cuts no such run.
+// a concatenation or a padding with zeros that cuts no such run. So is a gather or a dynamic slice
+// of whole rows that a pass has marked as `addressed`.
 bool is_addressable(const Op& op);
 
 }  // namespace reprise::inline ir

@@ -1,11 +1,42 @@
 #include "ir/flash_attention.h"
 
+#include <algorithm>
+
 namespace reprise::inline ir {
 namespace {
 
 constexpr int64_t kNoCombiner = -1;
 
 }  // namespace
+
+ValueList kept_terms(const FlashAttention& attention, const Region& region) {
+  ValueSet early;
+  ValueSet late;
+  for (const auto& argument : region.arguments) {
+    const bool is_late =
+        attention.origins[argument->index].kind == FlashAttention::Origin::Kind::kReduction;
+    (is_late ? late : early).insert(argument.get());
+  }
+  ValueList kept;
+  const auto keep = [&](const Value* value) {
+    if (early.contains(value) && std::ranges::count(kept, value) == 0) kept.push_back(value);
+  };
+  for (const auto& op : region.ops) {
+    const auto reads = [&](const ValueSet& values) {
+      return std::ranges::any_of(op->operands, [&](auto* one) { return values.contains(one); });
+    };
+    if (reads(late)) {
+      late.insert(op->result());
+      std::ranges::for_each(op->operands, keep);
+    } else if (reads(early)) {
+      early.insert(op->result());
+    }
+  }
+  for (size_t i = 0; i < region.results.size(); ++i) {
+    if (!attention.results[i].combiner) keep(region.results[i]);
+  }
+  return kept;
+}
 
 Attributes to_attributes(const FlashAttention& attention) {
   Dims combiners;
@@ -22,7 +53,8 @@ Attributes to_attributes(const FlashAttention& attention) {
           {"row_dims", attention.row_dims},
           {"combiners", combiners},
           {"strides", strides},
-          {"origins", origins}};
+          {"origins", origins},
+          {"decoding", Dims{attention.split, attention.warps, attention.slots}}};
 }
 
 FlashAttention flash_attention_of(const Op& op) {
@@ -40,6 +72,10 @@ FlashAttention flash_attention_of(const Op& op) {
     attention.origins.push_back({static_cast<FlashAttention::Origin::Kind>(origins[i]),
                                  static_cast<size_t>(origins[i + 1])});
   }
+  const Dims& decoding = op.attributes.dims("decoding");
+  attention.split = decoding[0];
+  attention.warps = decoding[1];
+  attention.slots = decoding[2];
   return attention;
 }
 

@@ -42,6 +42,12 @@ struct FlashAttention {
   Dims row_dims;
   std::vector<Result> results;
   std::vector<Origin> origins;
+
+  // If not 0, the rows are few, and the columns are shared out among so many blocks of a cluster.
+  // Each has so many warps, with so many steps of columns in shared memory or under way.
+  int64_t split = 0;
+  int64_t warps = 0;
+  int64_t slots = 0;
 };
 
 // Both the features that a warp multiplies at once, and the columns that it takes in a step.
@@ -52,6 +58,14 @@ inline constexpr int64_t kMostFlashFeatures = 128;
 inline constexpr int64_t kMostLibraryFeatures = 256;
 // So many columns stay in shared memory for all rounds. More are read again in each.
 inline constexpr int64_t kMostHeldColumns = 128;
+
+// What flash decoding takes: the rows of a warp, and a head's features.
+inline constexpr int64_t kMostDecodedRows = 16;
+inline constexpr int64_t kMostDecodedFeatures = 256;
+
+// The region's values that flash decoding keeps for each score, so that it reads the keys once:
+// the last that follow from no reduction, where more than the first reductions need them.
+ValueList kept_terms(const FlashAttention& attention, const Region& region);
 
 Attributes to_attributes(const FlashAttention& attention);
 FlashAttention flash_attention_of(const Op& op);

@@ -191,6 +191,7 @@ inline constexpr int kMathMap = kRealMathMap | kOnComplex;
   X(kScanPieces, "reprise.scan_pieces", kVariadic, kInternal) \
   X(kShare, "reprise.share", 1, kInternal) \
   X(kSortSteps, "reprise.sort_steps", kVariadic, kInternal) \
+  X(kStreamedDot, "reprise.streamed_dot", kVariadic, kInternal) \
   X(kTiledDot, "reprise.tiled_dot", 2, kInternal) \
   X(kFlashAttention, "reprise.flash_attention", kVariadic, kInternal) \
   X(kWindowScatter, "reprise.window_scatter", 3, kInternal) \

@@ -113,6 +113,12 @@ Values captured_values(const Op& op) {
   return captured;
 }
 
+Values values_used_by(const Op& op) {
+  Values values = captured_values(op);
+  values.insert(values.end(), op.operands.begin(), op.operands.end());
+  return values;
+}
+
 void for_each_op(const Region& region, const std::function<void(const Op&)>& visit) {
   for (const auto& op : region.ops) {
     for (const Region& nested : op->regions) for_each_op(nested, visit);

@@ -56,6 +56,8 @@ bool is_short_scan(const Op& op);
 // The values from outside that the regions use, each once.
 Values captured_values(const Region& region);
 Values captured_values(const Op& op);
+// Those, and its operands.
+Values values_used_by(const Op& op);
 
 // Visits nested ops too, each before the op that holds it.
 void for_each_op(const Region& region, const std::function<void(const Op&)>& visit);

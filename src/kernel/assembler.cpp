@@ -119,13 +119,16 @@ class Assembler {
 
     const std::string body = print(code_.finish());
     Kernel& kernel = out_.kernel;
+    const std::string head = program_.resident_blocks > 0
+                                 ? strf("RP_RESIDENT_KERNEL({}, ", program_.resident_blocks)
+                                 : "RP_KERNEL(";
     // The source need not mention the size of the launch.
     kernel.name = strf("{}_{}", program_.kind,
                        content_digest(strf("{} {} {} {}{}", kernel.blocks, kernel.threads,
                                            kernel.shared_bytes, functions_.definitions(), body)));
-    kernel.source = strf("namespace in_{0} {{\n{1}RP_KERNEL({0}, {2}, {3}) {{\n{4}}}\n}}\n",
-                         kernel.name, functions_.definitions(), kernel.threads,
-                         cancel_argument() + (program_.is_persistent ? 1 : 0), body);
+    kernel.source = strf("namespace in_{0} {{\n{1}{5}{0}, {2}, {3}) {{\n{4}}}\n}}\n", kernel.name,
+                         functions_.definitions(), kernel.threads,
+                         cancel_argument() + (program_.is_persistent ? 1 : 0), body, head);
     return std::move(out_);
   }
 

@@ -126,6 +126,8 @@ struct KernelProgram {
   // Whether each team runs all tasks, with all tiles of each stage. Or else they are all kBlocks.
   bool is_persistent = false;
   Geometry geometry;
+  // If not 0, a multiprocessor is to hold so many blocks, which may use all its registers.
+  int resident_blocks = 0;
   std::vector<Storage> storages;
   Tasks tasks;
   // How many arguments it has, and how many of them a persistent one updates in place or fills.

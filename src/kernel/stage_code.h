@@ -41,6 +41,8 @@ struct StageCode {
   std::vector<EarlyCode> early;
 
   int64_t tiles = 1;
+  // So many neighbouring tiles work together, as the blocks of a cluster.
+  int64_t cluster_tiles = 1;
   int threads = kWarpThreads;
   int shared_bytes = 0;
   // The threads that wait for each other within it.

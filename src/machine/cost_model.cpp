@@ -14,6 +14,7 @@ constexpr double kLibraryProductsPerCycle = 768;
 // A lone warp waits for most of its instructions' operands.
 constexpr double kCyclesPerDependentInstruction = 2.5;
 constexpr double kPollingCyclesPerBlock = 4;
+constexpr int64_t kLargestGroup = 18;
 // Three operands and a result in f32.
 constexpr double kBytesOfAMapsElement = 16;
 
@@ -65,6 +66,13 @@ double CostModel::contraction(const TileTerms& terms) const {
   REPRISE_TILE_TERMS(REPRISE_ADD)
 #undef REPRISE_ADD
   return sum;
+}
+
+// A cluster lies within one group of multiprocessors. Groups have pairs of them, unevenly many.
+int64_t CostModel::resident_clusters(int64_t blocks) const {
+  const int64_t groups = (multiprocessors() + kLargestGroup - 1) / kLargestGroup;
+  const int64_t left_over = blocks - (blocks % 2 == 0 ? 2 : 1);
+  return std::max<int64_t>((multiprocessors() - groups * left_over + blocks - 1) / blocks, 1);
 }
 
 int64_t CostModel::elements_of_a_launch() const {

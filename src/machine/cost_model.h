@@ -36,6 +36,8 @@ class CostModel {
   // A generated contraction, with its launch.
   double contraction(const TileTerms& terms) const;
 
+  // The clusters of this size that surely run at once, with a multiprocessor for each block.
+  int64_t resident_clusters(int64_t blocks) const;
   // A map of so many elements takes no longer than its launch.
   int64_t elements_of_a_launch() const;
   // So much can be written and still be in the L2 cache when it is read.

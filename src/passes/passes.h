@@ -82,8 +82,13 @@ struct LibraryAttention {
 void use_library_attention(Region& body, Target& target, const LibraryAttention& policy);
 
 // Attention and its gradient become flash attention, which recomputes the scores.
-// Only where each kernel has at least so many queries, or keys, to share among its threads.
-void use_flash_attention(Region& body, int64_t least_rows);
+// Only where each kernel has at least so many queries, or keys, to share among its threads;
+// or where a head has few queries and many keys, which flash decoding shares out instead.
+void use_flash_attention(Region& body, const Machine& machine, int64_t least_rows);
+
+// A dot of few rows with at least so many weights, of 16 bits or quantised, becomes a
+// `streamed_dot`.
+void stream_dots(Region& body, const Machine& machine, int64_t least_weights);
 
 // A scatter of one element into each row of a large fill, as in the gradient of a cross-entropy,
 // becomes a comparison with an iota, which fuses.

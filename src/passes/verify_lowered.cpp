@@ -8,6 +8,7 @@
 #include "ir/flash_attention.h"
 #include "ir/radix_pass.h"
 #include "ir/routine_op.h"
+#include "ir/streamed_dot.h"
 #include "ir/tiled_dot.h"
 #include "ir/verifier.h"
 #include "ir/verifier_checker.h"
@@ -161,6 +162,25 @@ void check_tiled_dot(const Checker& check) {
                      check.result().dims);
 }
 
+void check_streamed_dot(const Checker& check) {
+  const StreamedDot dot = StreamedDot::of(check.op());
+  check.expect_equal("the number of operands",
+                     static_cast<int64_t>(dot.codes_operand(dot.matrices)), check.operand_count());
+  check.expect_equal("the size of the lhs", dot.batch * dot.m * dot.k, check.operand(0).elements());
+  for (int64_t i = 0; i < dot.matrices; ++i) {
+    const auto codes = static_cast<int64_t>(dot.codes_operand(i));
+    check.expect_equal("the size of the codes", dot.batch * dot.k * dot.n * dot.bits / 8,
+                       check.operand(codes).bytes());
+    for (int64_t table = 1; table <= dot.tables(); ++table) {
+      check.expect_equal("the shape of the zeros or scales",
+                         Dims{dot.batch, dot.k / dot.group, dot.n},
+                         check.operand(codes + table).dims);
+    }
+    check.expect_equal("a result's size", dot.batch * dot.m * dot.n,
+                       check.op().result(i)->type.elements());
+  }
+}
+
 void check_flash_attention(const Checker& check) {
   const FlashAttention attention = flash_attention_of(check.op());
   const Region& terms = check.op().regions[0];
@@ -256,6 +276,7 @@ bool check_lowered(const Checker& check) {
     case OpKind::kRadixCount: case OpKind::kRadixMove: return checked(1, check_radix_pass);
     case OpKind::kRoutine: return checked(0, check_routine);
     case OpKind::kScanPieces: return checked(std::clamp<int64_t>(std::ssize(check.op().regions), check.operand_count() / 2, 2), check_scan_pieces);
+    case OpKind::kStreamedDot: return checked(0, check_streamed_dot);
     case OpKind::kTiledDot: return checked(0, check_tiled_dot);
     case OpKind::kFlashAttention: return checked(1, check_flash_attention);
     case OpKind::kWindowScatter: return checked(1, check_window_scatter);

@@ -44,10 +44,8 @@ class ChainBuilder {
         tilings_(tilings),
         fixed_(fixed) {
     const bool is_attention =
-        stages.back().heads > 0 || (stages.size() > 1 && stages[0].contraction != nullptr);
+        stages.back().heads > 0 || (stages[0].feeds_next && stages[0].contraction != nullptr);
     program_.kind = is_attention ? "attention" : stage_kind(stages.back().kind).name;
-    program_.geometry.blocks = tilings.empty() ? 1 : tilings[0].tiles.split;
-    program_.geometry.scope = program_.geometry.blocks > 1 ? Scope::kCluster : Scope::kBlock;
     for (const Stage& stage : stages) {
       if (stage.feeds_next) passed_.insert(stage.outputs.begin(), stage.outputs.end());
     }
@@ -57,6 +55,9 @@ class ChainBuilder {
     for (size_t first = 0, last = 0; last < stages_.size(); ++last) {
       if (!stages_[last].feeds_next) add_chain(std::exchange(first, last + 1), last);
     }
+    int64_t blocks = 0;
+    for (const Task& task : program_.tasks) blocks += task.blocks;
+    if (streams(stages_.back())) program_.resident_blocks = blocks <= multiprocessors_ ? 1 : 2;
     return std::move(program_);
   }
 
@@ -76,6 +77,8 @@ class ChainBuilder {
         task.writes.push_back(storage_of(output));
       }
     }
+    program_.geometry.blocks = lead.cluster_tiles;
+    program_.geometry.scope = lead.cluster_tiles > 1 ? Scope::kCluster : Scope::kBlock;
     program_.geometry.threads = std::max<int64_t>(program_.geometry.threads, lead.threads);
     const int64_t blocks =
         first < last ? lead.tiles : ceil_div(lead.tiles, tiles_of_a_block(stages_[last], lead));
@@ -86,7 +89,9 @@ class ChainBuilder {
   }
 
   int64_t tiles_of_a_block(const Stage& stage, const StageCode& code) const {
-    if (code.loads_early() || stage.contraction != nullptr || stage.heads > 0) return 1;
+    if (code.loads_early() || code.cluster_tiles > 1 || stage.contraction != nullptr ||
+        stage.heads > 0)
+      return 1;
     // Tiles of transposes were measured to be slower in turn.
     if (stage.kind == Stage::Kind::kMap && code.shared_bytes > 0) return 1;
     double bytes = 0;
@@ -199,8 +204,9 @@ class ChainBuilder {
       if (has_products) fetch(task, kLaterLoads, tasks);
       tasks.push_back(task);
     }
-    // A block must have started before another sends to it.
-    if (program_.geometry.blocks > 1) tasks[0].wait = Task::Wait::kTeam;
+    // A block must have started before another sends to it. Stages with mailboxes see to that.
+    if (program_.geometry.blocks > 1 && front.kind == Stage::Kind::kContraction)
+      tasks[0].wait = Task::Wait::kTeam;
     return tasks;
   }
 

@@ -36,8 +36,9 @@ struct Stage {
     kFactorize,
     kScan,
     kTiledDot,
-    // One contraction on tensor cores, and maps over its result.
+    // One contraction or streamed dot on tensor cores, and maps over its results.
     kContraction,
+    kStreamedDot,
     // One op, which multiplies on tensor cores and sums over columns.
     kFlashAttention,
   };
@@ -75,6 +76,10 @@ struct Stage {
   int64_t heads = 0;
   std::unordered_map<const Value*, ReductionShape> by_head;
 };
+
+inline bool multiplies(Stage::Kind kind) {
+  return kind == Stage::Kind::kContraction || kind == Stage::Kind::kStreamedDot;
+}
 
 // Values whose bits only one op ever sees. See docs/reference/numerics.md.
 struct PrivateValues {

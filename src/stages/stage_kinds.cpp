@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ir/flash_attention.h"
+
 namespace reprise::stages {
 
 void emit_map(StageWriter& writer);
@@ -18,6 +20,7 @@ void emit_scan(StageWriter& writer);
 void emit_tiled_dot(StageWriter& writer);
 void emit_contraction(StageWriter& writer);
 Tiling fit_contraction(const Stage& stage, const Site& site);
+void emit_streamed_dot(StageWriter& writer);
 void emit_flash_attention(StageWriter& writer);
 
 namespace {
@@ -39,6 +42,7 @@ const std::vector<StageKind>& all_kinds() {
       {"scan", emit_scan, {OpKind::kScanPieces}},
       {"tiled_dot", emit_tiled_dot, {OpKind::kTiledDot}},
       {"contraction", emit_contraction, {OpKind::kContraction}, true, fit_contraction},
+      {"streamed_dot", emit_streamed_dot, {OpKind::kStreamedDot}, true},
       {"flash_attention", emit_flash_attention, {OpKind::kFlashAttention}},
   };
   return kinds;
@@ -47,6 +51,11 @@ const std::vector<StageKind>& all_kinds() {
 }  // namespace
 
 const StageKind& stage_kind(Stage::Kind kind) { return all_kinds().at(static_cast<size_t>(kind)); }
+
+bool streams(const Stage& stage) {
+  return stage.kind == Stage::Kind::kStreamedDot || (stage.kind == Stage::Kind::kFlashAttention &&
+                                                     flash_attention_of(*stage.ops[0]).split > 0);
+}
 
 std::optional<Stage::Kind> own_stage_of(OpKind op) {
   const std::vector<StageKind>& kinds = all_kinds();

@@ -20,6 +20,8 @@ struct StageKind {
 };
 
 const StageKind& stage_kind(Stage::Kind kind);
+// Whether its warps stream a matrix through rings in shared memory.
+bool streams(const Stage& stage);
 // Nothing for an op that is a part of a map or of a reduction.
 std::optional<Stage::Kind> own_stage_of(OpKind op);
 

@@ -36,12 +36,13 @@ StageWriter::StageWriter(const Stage& stage, const PrivateValues& privates, cons
       tiling(tiling),
       emitter(code, stage, privates) {}
 
-void StageWriter::begin(int64_t tiles, int64_t threads) {
+void StageWriter::begin(int64_t tiles, int64_t threads, int64_t cluster_tiles) {
   if (tiles > std::numeric_limits<int32_t>::max()) {
     throw InputError(strf("{} has too many elements ({}) for one kernel",
                           op_info(stage.ops.back()->kind).name, stage.elements));
   }
   result_.tiles = tiles;
+  result_.cluster_tiles = cluster_tiles;
   result_.threads = static_cast<int>(threads);
   tile_ = code.index("tile", tiles);
   thread_ = code.index("worker.thread", threads);
@@ -113,14 +114,17 @@ Expr StageWriter::allocate_shared(DType dtype, int64_t count) {
   return code.snapshot(pointer, expr("({})(worker.shared + {})", pointer, offset));
 }
 
-void StageWriter::copy_ahead(const Value* operand, void (*emit)(StageWriter&)) {
+void StageWriter::copy_ahead(const ValueList& operands, void (*emit)(StageWriter&)) {
   if (!site.copies_early) return code.forgetting([&] { emit(*this); });
   StageWriter early(stage, privates, site, tiling);
   emit(early);
   copies_ = {.body = early.code.finish(), .fills_shared = true};
-  const ValueList sources = inputs_behind(operand, stage);
+  ValueSet sources;
+  for (const Value* operand : operands) {
+    for (const Value* input : inputs_behind(operand, stage)) sources.insert(input);
+  }
   for (size_t i = 0; i < stage.inputs.size(); ++i) {
-    if (std::ranges::count(sources, stage.inputs[i]) > 0) copies_.inputs.push_back(i);
+    if (sources.contains(stage.inputs[i])) copies_.inputs.push_back(i);
   }
 }
 

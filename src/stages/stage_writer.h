@@ -65,7 +65,7 @@ class StageWriter {
   ElementEmitter emitter;
 
   // Must come before `tile` and `thread` are used.
-  void begin(int64_t tiles, int64_t threads);
+  void begin(int64_t tiles, int64_t threads, int64_t cluster_tiles = 1);
   void set_run_length(int64_t length) { result_.run_length = length; }
   const Index& tile() const { return tile_; }
   const Index& thread() const { return thread_; }
@@ -87,8 +87,8 @@ class StageWriter {
 
   // A pointer to `count` registers' worth of shared memory.
   Expr allocate_shared(DType dtype, int64_t count);
-  // Has `emit` start the copies of an operand into it: early if the site wants that, or else now.
-  void copy_ahead(const Value* operand, void (*emit)(StageWriter&));
+  // Has `emit` start the copies of operands into it: early if the site wants that, or else now.
+  void copy_ahead(const ValueList& operands, void (*emit)(StageWriter&));
   void barrier(Scope scope = Scope::kBlock);
   // The value of lane `own lane ^ mask`.
   Expr shuffle(DType dtype, const Expr& value, int64_t mask);

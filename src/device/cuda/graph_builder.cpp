@@ -288,6 +288,8 @@ class GraphBuilder {
   Frontier add_counted_loop(CUgraph graph, Frontier frontier, const WhileThunk& thunk,
                             int64_t trip_count) {
     const Unrolling shape = choose_unrolling(thunk.body, trip_count);
+    // The body's kernels may load what the loop captures before they wait.
+    for (Node& node : frontier) node.allows_early_start = false;
     if (shape.turns > 0) {
       const uint64_t handle = create_handle(graph);
       const uint64_t counter = address(thunk.state);

@@ -49,6 +49,7 @@ struct RpWorker {
     }                                                                                        \
   }                                                                                          \
   RP_STAGE void name##_thread(void* const* arguments, i32 block, RpWorker worker)
+#define RP_RESIDENT_KERNEL(blocks, name, threads, count) RP_KERNEL(name, threads, count)
 #define RP_BEGIN()
 #define RP_WAIT()
 #define RP_ARGUMENT(i) arguments[i]
@@ -173,6 +174,9 @@ extern __shared__ __align__(1024) u8 rp_shared[];
 
 #define RP_KERNEL(name, threads, count) \
   extern "C" __global__ void __launch_bounds__(threads) name(const RpArguments<count> arguments)
+#define RP_RESIDENT_KERNEL(blocks, name, threads, count)        \
+  extern "C" __global__ void __launch_bounds__(threads, blocks) \
+      name(const RpArguments<count> arguments)
 #define RP_BEGIN()                                       \
   const i32 block = (i32)blockIdx.x;                     \
   const RpWorker worker = {(i32)threadIdx.x, rp_shared}; \

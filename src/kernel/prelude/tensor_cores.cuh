@@ -35,6 +35,7 @@ RP_FUNCTION bool rp_any(RpWorker worker, u32 holds) {
   return holds;
 }
 RP_FUNCTION u32 rp_unknown_zero() { return 0; }
+RP_FUNCTION u32 rp_masked(u32 word, u32 mask, u32 bits) { return (word & mask) ^ bits; }
 RP_FUNCTION u32 rp_join_halves(u32 low, i32 low_half, u32 high, i32 high_half) {
   return (low >> 16 * low_half & 0xFFFF) | high >> 16 * high_half << 16;
 }
@@ -52,7 +53,7 @@ RP_FUNCTION u32 rp_widen_bytes(u32 word) {
 
 RP_FUNCTION RpWords rp_gather_columns_16(RpWorker worker, const u8* row) {
   // A cluster's threads are fibers of one thread of the system.
-  static thread_local const u8* cluster[8][256];
+  static thread_local const u8* cluster[8][512];
   const u8** warp = cluster[worker.host->block % 8] + worker.thread / 32 * 32;
   const int lane = worker.thread % 32;
   warp[lane] = row;
@@ -69,7 +70,7 @@ template <RpOperands kOperands>
 static __attribute__((noinline)) void rp_multiply(RpWorker worker, RpSums& sums, RpWords upper,
                                                   RpWords lower, RpWords column) {
   const int kTerms = kOperands == kRp_f32 ? 4 : 8;
-  static thread_local float cluster[8][256][3][kTerms];
+  static thread_local float cluster[8][512][3][kTerms];
   const auto warp = cluster[worker.host->block % 8] + worker.thread / 32 * 32;
   const int lane = worker.thread % 32;
   const RpWords own[] = {upper, lower, column};
@@ -134,6 +135,12 @@ RP_FUNCTION u32 rp_narrowed(float low, float high) {
   return word;
 }
 
+// (word & mask) ^ bits, which the compiler would make two instructions of.
+RP_FUNCTION u32 rp_masked(u32 word, u32 mask, u32 bits) {
+  asm("lop3.b32 %0, %0, %1, %2, 0x6A;" : "+r"(word) : "r"(mask), "r"(bits));
+  return word;
+}
+
 // Bytes 0 and 2, as signed numbers. Conversions are slow, so a byte becomes the low bits of a
 // float, from which its offset is then subtracted. bf16 has room for seven bits: there the sign
 // goes into the offset.
@@ -143,12 +150,12 @@ RP_FUNCTION u32 rp_widen_bytes(u32 word) {
   if (kOperands == kRp_f16) {
     asm("sub.f16x2 %0, %1, %2;"
         : "=r"(pair)
-        : "r"((word & 0x00FF00FFu) ^ 0x64806480u), "r"(0x64806480u));
+        : "r"(rp_masked(word, 0x00FF00FFu, 0x64806480u)), "r"(0x64806480u));
   } else {
     asm("fma.rn.bf16x2 %0, %1, %2, %3;"
         : "=r"(pair)
-        : "r"((word & 0x00800080u) | 0x43004300u), "r"(0xBF80BF80u),
-          "r"((word & 0x007F007Fu) | 0x43004300u));
+        : "r"(rp_masked(word, 0x00800080u, 0x43004300u)), "r"(0xBF80BF80u),
+          "r"(rp_masked(word, 0x007F007Fu, 0x43004300u)));
   }
   return pair;
 }

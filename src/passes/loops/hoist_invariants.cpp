@@ -103,6 +103,19 @@ void move_out(Builder& outside, Region& turn, const ValueSet& invariant, const V
   if (!copies.empty()) replace_uses(turn, copies);
 }
 
+// Those are read as they lie.
+ValueSet views_of_streamed_weights(const Region& turn) {
+  ValueSet views;
+  for (const auto& op : turn.ops) {
+    for (size_t i = 1; op->kind == OpKind::kStreamedDot && i < op->operands.size(); ++i) {
+      const Value* value = op->operands[i];
+      for (; value->op != nullptr && is_view(value->op->kind); value = value->op->operands[0])
+        views.insert(value);
+    }
+  }
+  return views;
+}
+
 }  // namespace
 
 void hoist_invariants(Region& body) {
@@ -121,7 +134,9 @@ void hoist_invariants(Region& body) {
 void hoist_invariant_layouts(Region& body) {
   rewrite(body, [](Builder& outside, Op& loop) -> std::optional<Values> {
     if (loop.kind != OpKind::kLoop) return std::nullopt;
-    const ValueSet invariant = invariant_values(loop, [](const Op& op) {
+    const ValueSet streamed = views_of_streamed_weights(loop.regions[0]);
+    const ValueSet invariant = invariant_values(loop, [&](const Op& op) {
+      if (streamed.contains(op.result())) return false;
       return is_view(op.kind) || op.kind == OpKind::kPad || op.kind == OpKind::kConstant;
     });
     move_out(outside, loop.regions[0], invariant, {});

@@ -30,6 +30,10 @@ void quieten_loops(Region& body, const Machine& machine);
 // In loops, a scatter of one window becomes a dynamic_update_slice.
 void update_instead_of_scattering(Region& body);
 
+// A scan over layers that changes a part of each layer of one stack, such as a KV cache, and stacks
+// the results, changes those parts in place instead.
+void update_within_stacks(Region& body);
+
 // A product of invariant weights with a slice of an invariant tensor becomes a slice of one large
 // product, which hoisting then moves out. That goes for pieces of a concatenation too. A long loop
 // is first split into spans, with a product for each.

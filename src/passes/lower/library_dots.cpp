@@ -27,6 +27,31 @@ Value* bytes_behind(const Op& dot, Value* operand) {
 
 }  // namespace
 
+Side side_of(const Op& dot, size_t operand) {
+  const DotSide side = dot_side(dot, operand);
+  const Op* transpose = defined_by(side.value, OpKind::kTranspose);
+  if (transpose == nullptr) return {side};
+  const Dims& from = transpose->attributes.dims("permutation");
+  return {{transpose->operands[0], pick(from, side.batch), pick(from, side.contracted),
+           pick(from, side.free)}};
+}
+
+void contract_in_stored_order(Side& leader, Side& follower) {
+  Dims order = iota_dims(std::ssize(leader.contracted));
+  std::sort(order.begin(), order.end(),
+            [&](int64_t a, int64_t b) { return leader.contracted[a] < leader.contracted[b]; });
+  leader.contracted = pick(leader.contracted, order);
+  follower.contracted = pick(follower.contracted, order);
+}
+
+Dims order_when_swapped(const Op& dot) {
+  const DotSide lhs = dot_side(dot, 0);
+  Dims order = iota_dims(dot.result()->type.rank());
+  const auto first = order.begin() + std::ssize(lhs.batch);
+  std::rotate(first, first + std::ssize(lhs.free), order.end());
+  return order;
+}
+
 std::optional<MatmulProblem> find_matmul(const Op& dot, const Side& lhs, const Side& rhs,
                                          Target& target) {
   const TensorType& result = dot.result()->type;

@@ -38,6 +38,13 @@ inline bool stores_contracted_last(const Side& side) {
          contains(side.contracted, side.value->type.rank() - 1);
 }
 
+// Looks through a transpose, which may then turn out to be needless.
+Side side_of(const Op& dot, size_t operand);
+// The order of the contracted axes is free, as long as both sides agree.
+void contract_in_stored_order(Side& leader, Side& follower);
+// The axes of dot(a, b), in the order that dot(b, a) has them.
+Dims order_when_swapped(const Op& dot);
+
 // Nothing if the library should not, or cannot, compute it.
 std::optional<MatmulProblem> find_matmul(const Op& dot, const Side& lhs, const Side& rhs,
                                          Target& target);

@@ -14,28 +14,9 @@ namespace {
 
 // One operand is so many times larger than a copy that spares moving it.
 constexpr int64_t kLeastShare = 4;
-// Up to these, a tiled dot was measured to beat cuBLASLt.
+// Up to these, a tiled dot was measured to beat cuBLASLt. With 96 terms of f64 it no longer does.
 constexpr int64_t kLongestTiledSum = 64;
 constexpr int64_t kMostProductsOfAnElement = 10;
-
-// Looks through a transpose, which may then turn out to be needless.
-Side side_of(const Op& dot, size_t operand) {
-  const DotSide side = dot_side(dot, operand);
-  const Op* transpose = defined_by(side.value, OpKind::kTranspose);
-  if (transpose == nullptr) return {side};
-  const Dims& from = transpose->attributes.dims("permutation");
-  return {{transpose->operands[0], pick(from, side.batch), pick(from, side.contracted),
-           pick(from, side.free)}};
-}
-
-// The order of the contracted axes is free, as long as both sides agree.
-void contract_in_stored_order(Side& leader, Side& follower) {
-  Dims order = iota_dims(std::ssize(leader.contracted));
-  std::sort(order.begin(), order.end(),
-            [&](int64_t a, int64_t b) { return leader.contracted[a] < leader.contracted[b]; });
-  leader.contracted = pick(leader.contracted, order);
-  follower.contracted = pick(follower.contracted, order);
-}
 
 bool is_thin(const Side& lhs, const Side& rhs) {
   const Dims sides = {lhs.size(lhs.free), rhs.size(rhs.free), lhs.size(lhs.contracted)};
@@ -140,15 +121,6 @@ Value* vector_by_vector(Builder& builder, const Op& dot, const MatmulProblem& pr
   }
   return builder.concatenate(products,
                              few == 0 ? std::ssize(side.batch) : dot.result()->type.rank() - 1);
-}
-
-// The axes of dot(a, b), in the order that dot(b, a) has them.
-Dims order_when_swapped(const Op& dot) {
-  const DotSide lhs = dot_side(dot, 0);
-  Dims order = iota_dims(dot.result()->type.rank());
-  const auto first = order.begin() + std::ssize(lhs.batch);
-  std::rotate(first, first + std::ssize(lhs.free), order.end());
-  return order;
 }
 
 Value* swapped(Builder& builder, const Op& dot) {

@@ -7,7 +7,7 @@ BlockTile::BlockTile(StageWriter& writer)
       contraction(contraction_of(*writer.stage.contraction)),
       tiles(writer.tiling.tiles),
       sizes(contraction, tiles) {
-  writer.begin(product(sizes.grid), sizes.threads);
+  writer.begin(product(sizes.grid), sizes.threads, tiles.split);
   const Indices block = delinearize(writer.tile(), sizes.grid);
   batch = block[0];
   first_row = block[1] * sizes.rows;

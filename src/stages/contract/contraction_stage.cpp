@@ -24,7 +24,7 @@ class ContractionStage {
   void emit() {
     if (!writer_.tiling.is_plain()) {
       writer_.allocate_shared(DType::kU8, sizes_.shared_bytes);
-      writer_.copy_ahead(result_->op->operands[1], emit_staging);
+      writer_.copy_ahead({result_->op->operands[1]}, emit_staging);
       send(tiles_.by_groups ? multiply_by_groups(tile_) : multiply_by_warps(tile_));
     }
     finish_owned_rows();

@@ -5,12 +5,20 @@
 #include "index/op_maps.h"
 #include "kernel/scalar_ops.h"
 #include "stages/contract/tiles.h"
+#include "stages/elements/indexed_elements.h"
 #include "stages/op_facts.h"
 
 namespace reprise::stages {
 namespace {
 
 Expr or_true(const Expr& condition) { return condition.empty() ? "true" : condition; }
+
+bool is_gathered(const Value* value) {
+  for (; value->op != nullptr && is_addressable(*value->op); value = value->op->operands[0]) {
+    if (value->op->kind == OpKind::kGather) return true;
+  }
+  return false;
+}
 
 }  // namespace
 
@@ -89,7 +97,8 @@ std::optional<RunAddress> Operand::address(const Cells& cells) {
   Indices offsets;
   Expr valid;
   for (const Cell& cell : cells) {
-    const Place place = locate(cell, false);
+    // A gather loads its indices even for a run that lies past the end.
+    const Place place = locate(cell, is_gathered(value_));
     if (!offsets.empty() && place.valid != valid) return std::nullopt;
     valid = place.valid;
     offsets.push_back(place.position);
@@ -117,6 +126,9 @@ std::optional<RunAddress> Operand::address_in(const Value* value, const Indices&
     Indices mapped;
     for (const Index& offset : offsets) mapped.push_back(operand_offset(op, 0, offset));
     return address_in(op.operands[0], mapped);
+  }
+  if (op.kind == OpKind::kGather || op.kind == OpKind::kDynamicSlice) {
+    return address_in(op.operands[0], selected_offsets(writer_.emitter, op, offsets));
   }
   if (op.kind == OpKind::kPad) {
     return address_in_piece(op, op.operands[0], op.attributes.dims("edge_padding_low"), offsets);

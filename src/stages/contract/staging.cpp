@@ -309,12 +309,22 @@ Expr offset_value(CodeWriter& code, const Index& offset) {
   return expr("{} + {}", code.value_of(offset - offset.constant()), offset.constant());
 }
 
+Expr run_words(Operand& operand, const Cells& cells) {
+  const auto from = operand.address(cells);
+  return from ? expr("rp_load_words({}, {})", from->pointer, from->valid)
+              : packed_words(operand.dtype(), operand.values(cells));
+}
+
 Expr packed_words(DType dtype, const Exprs& elements) {
   Exprs words;
-  for (size_t i = 0; i < elements.size(); i += elements.size() / 4) {
-    words.push_back(to_bits(dtype, elements[i]));
-    if (elements.size() == 8)
-      words.back() = expr("{} | {} << 16", words.back(), to_bits(dtype, elements[i + 1]));
+  const size_t per_word = elements.size() / 4;
+  for (size_t i = 0; i < elements.size(); ++i) {
+    const Expr bits = to_bits(dtype, elements[i]);
+    if (i % per_word == 0) {
+      words.push_back(bits);
+    } else {
+      words.back() = expr("{} | {} << {}", words.back(), bits, i % per_word * 32 / per_word);
+    }
   }
   return expr("RpWords{{{{{}}}}}", listed(words));
 }

@@ -41,6 +41,9 @@ void stage_run(CodeWriter& code, Operand& operand, const Index& offset, const Ce
 // Keeps the constant apart, so that offsets which differ only in that share a name.
 Expr offset_value(CodeWriter& code, const Index& offset);
 
+// An RpWords of the run, loaded at once if it lies so.
+Expr run_words(Operand& operand, const Cells& cells);
+
 // A run's elements as an RpWords.
 Expr packed_words(DType dtype, const Exprs& elements);
 

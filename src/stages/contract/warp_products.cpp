@@ -65,10 +65,7 @@ class WarpProducts {
         Cell first = tile_.lhs_cell(tile_.thread_row + 8 * i, term);
         // Rows past the end repeat the last, since in attention a block has no others' rows.
         first.row_or_column = tile_.writer.place(first.row_or_column, tile_.contraction.m).position;
-        const Cells cells = along_terms(first, dtype_);
-        const auto from = lhs_.address(cells);
-        code_.assign(runs[i], from ? expr("rp_load_words({}, {})", from->pointer, from->valid)
-                                   : packed_words(dtype_, lhs_.values(cells)));
+        code_.assign(runs[i], run_words(lhs_, along_terms(first, dtype_)));
       }
     });
   }

@@ -57,17 +57,17 @@ Exprs concatenate(ElementEmitter& emitter, const Op& op, const Indices& offsets)
   return elements;
 }
 
-Exprs dynamic_slice(ElementEmitter& emitter, const Op& op, const Indices& offsets) {
+Indices sources_of_slice(ElementEmitter& emitter, const Op& op, const Indices& offsets) {
   const Dims& sizes = op.result()->type.dims;
   const Indices start = clamped_start(emitter, op, 1, sizes);
   Indices sources;
   for (const Index& offset : offsets) {
     sources.push_back(offset_in_whole(offset, sizes, start, op.operands[0]->type.dims));
   }
-  return emitter.values(op.operands[0], sources);
+  return sources;
 }
 
-Exprs gather(ElementEmitter& emitter, const Op& op, const Indices& offsets) {
+Indices sources_of_gather(ElementEmitter& emitter, const Op& op, const Indices& offsets) {
   const Attributes& attributes = op.attributes;
   const WindowPlacement placement = window_placement(op);
   const TensorType& operand = op.operands[0]->type;
@@ -84,7 +84,7 @@ Exprs gather(ElementEmitter& emitter, const Op& op, const Indices& offsets) {
     }
     sources.push_back(linearize(at, operand.dims));
   }
-  return emitter.values(op.operands[0], sources);
+  return sources;
 }
 
 Index part_number(CodeWriter& code, int64_t level, int64_t parts) {
@@ -122,13 +122,16 @@ Exprs indexed_elements(ElementEmitter& emitter, const Op& op, const Indices& off
       return pad(emitter, op, offsets);
     case OpKind::kConcatenate:
       return concatenate(emitter, op, offsets);
-    case OpKind::kDynamicSlice:
-      return dynamic_slice(emitter, op, offsets);
     case OpKind::kPart:
       return part(emitter, op, offsets);
     default:
-      return gather(emitter, op, offsets);
+      return emitter.values(op.operands[0], selected_offsets(emitter, op, offsets));
   }
+}
+
+Indices selected_offsets(ElementEmitter& emitter, const Op& op, const Indices& offsets) {
+  return op.kind == OpKind::kGather ? sources_of_gather(emitter, op, offsets)
+                                    : sources_of_slice(emitter, op, offsets);
 }
 
 PlacedElement place_element(ElementEmitter& emitter, const WindowPlacement& placement,

@@ -8,6 +8,9 @@ namespace reprise::stages {
 // For an op that is_indexed().
 Exprs indexed_elements(ElementEmitter& emitter, const Op& op, const Indices& offsets);
 
+// Where a gather or a dynamic slice finds these elements in its operand.
+Indices selected_offsets(ElementEmitter& emitter, const Op& op, const Indices& offsets);
+
 struct PlacedElement {
   // In the operand, if the window started at zero on the indexed axes.
   Indices coordinates;

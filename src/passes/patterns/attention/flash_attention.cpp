@@ -19,41 +19,13 @@ struct Group {
   Values inputs;
 };
 
-Values values_used_by(const Op& op) {
-  Values values = captured_values(op);
-  values.insert(values.end(), op.operands.begin(), op.operands.end());
-  return values;
-}
-
-// Moves each op up in front of its first user.
-void restore_order(Region& region) {
-  std::unordered_map<const Op*, std::unique_ptr<Op>> unplaced;
-  std::vector<const Op*> pending;
-  for (; !region.ops.empty(); region.ops.pop_back()) {
-    pending.push_back(region.ops.back().get());
-    unplaced[pending.back()] = std::move(region.ops.back());
-  }
-  while (!pending.empty()) {
-    const Op* op = pending.back();
-    const size_t count = pending.size();
-    if (unplaced.contains(op)) {
-      for (const Value* value : values_used_by(*op)) {
-        if (unplaced.contains(value->op)) pending.push_back(value->op);
-      }
-      if (pending.size() > count) continue;
-      region.ops.push_back(std::move(unplaced.extract(op).mapped()));
-    }
-    pending.pop_back();
-  }
-}
-
 class AttentionFuser {
  public:
   AttentionFuser(Region& region, const UseCounts& uses, int64_t least_rows)
       : region_(region), uses_(uses), least_rows_(least_rows) {}
 
   void use_library(Target& target, const LibraryAttention& policy) {
-    find_all();
+    find_all(false);
     Builder builder(region_);
     ValueMap replacements;
     for (const Scores& scores : scores_) {
@@ -70,10 +42,10 @@ class AttentionFuser {
     restore_order(region_);
   }
 
-  void use_own_kernels() {
-    find_all();
+  void use_own_kernels(const Machine& machine) {
+    find_all(true);
     for (const Scores& scores : scores_) {
-      if (scores.most_features() > kMostFlashFeatures) continue;
+      if (scores.most_features() > most_features(scores)) continue;
       for (const Sink& sink : scores.sinks) sinks_[positions_.at(sink.op)] = {&scores, &sink};
     }
     if (sinks_.empty()) return;
@@ -81,7 +53,12 @@ class AttentionFuser {
     Builder builder(region_);
     ValueMap replacements;
     for (const Group& group : groups_) {
-      const Values results = FlashDraft(*group.scores, group.sinks).add_to(builder);
+      FlashDraft draft(*group.scores, group.sinks);
+      if (!pays(*group.scores) &&
+          (group.sinks.size() < group.scores->sinks.size() || !draft.split_columns(machine))) {
+        continue;
+      }
+      const Values results = draft.add_to(builder);
       for (size_t i = 0; i < results.size(); ++i)
         replacements[group.sinks[i]->op->result()] = results[i];
     }
@@ -90,7 +67,7 @@ class AttentionFuser {
   }
 
  private:
-  void find_all() {
+  void find_all(bool with_few_rows) {
     for (const auto& op : region_.ops) {
       positions_.emplace(op.get(), positions_.size());
       for (const Value* operand : op->operands) users_[operand].push_back(op.get());
@@ -99,22 +76,40 @@ class AttentionFuser {
     for (const auto& op : region_.ops) {
       if (op->kind != OpKind::kDotGeneral || taken.contains(op.get())) continue;
       std::optional<Scores> found = find_scores(*op, users_, uses_);
-      if (!found || !pays(*found)) continue;
+      if (!found || !is_local(*found) || !(pays(*found) || (with_few_rows && has_few_rows(*found))))
+        continue;
       const Scores& scores = scores_.emplace_back(std::move(*found));
       for (const auto& source : scores.sources) taken.insert(source.first);
     }
   }
 
+  bool is_local(const Scores& scores) const {
+    return std::ranges::all_of(
+        scores.sources, [&](const auto& source) { return positions_.contains(source.first); });
+  }
+
+  // One product with the keys and one with the values, for a few queries.
+  static bool has_few_rows(const Scores& scores) {
+    const size_t side = scores.sinks[0].side;
+    return scores.sources.size() == 1 &&
+           scores.axes.size(scores.axes.sides[side]) <= kMostDecodedRows &&
+           std::ranges::count(scores.sinks, side, &Sink::side) == std::ssize(scores.sinks) &&
+           std::ranges::count_if(scores.sinks,
+                                 [](auto& sink) { return sink.matrix.has_value(); }) == 1;
+  }
+
+  int64_t most_features(const Scores& scores) const {
+    return pays(scores) ? kMostFlashFeatures : kMostDecodedFeatures;
+  }
+
   // Or too few threads would each have too much to do.
   bool pays(const Scores& scores) const {
     const ScoreAxes& axes = scores.axes;
-    const auto is_local = [&](const auto& source) { return positions_.contains(source.first); };
-    return std::ranges::all_of(scores.sources, is_local) &&
-           std::ranges::all_of(scores.sinks, [&](const Sink& sink) {
-             const int64_t rows = axes.size(axes.sides[sink.side]);
-             return least_rows_ == 0 ||
-                    (rows >= kLeastRowsOfAHead && axes.size(axes.batch) * rows >= least_rows_);
-           });
+    return std::ranges::all_of(scores.sinks, [&](const Sink& sink) {
+      const int64_t rows = axes.size(axes.sides[sink.side]);
+      return least_rows_ == 0 ||
+             (rows >= kLeastRowsOfAHead && axes.size(axes.batch) * rows >= least_rows_);
+    });
   }
 
   void place(const Scores& scores, const Sink& sink) {
@@ -136,7 +131,7 @@ class AttentionFuser {
     for (const Sink* one : sinks)
       features += one->matrix ? round_up(one->matrix->features(), kFlashChunk) : 0;
     Values inputs = FlashDraft(*group.scores, sinks).inputs();
-    if (features > kMostFlashFeatures || depends_on(inputs, group)) return false;
+    if (features > most_features(*group.scores) || depends_on(inputs, group)) return false;
     group = {group.scores, std::move(sinks), std::move(inputs)};
     return true;
   }
@@ -182,14 +177,6 @@ class AttentionFuser {
   std::unordered_map<const Op*, const Group*> group_of_;
 };
 
-void for_each_body(Region& region, const std::function<void(Region&)>& visit) {
-  visit(region);
-  for (const auto& op : region.ops) {
-    if (!is_control_flow(op->kind)) continue;
-    for (Region& nested : op->regions) for_each_body(nested, visit);
-  }
-}
-
 }  // namespace
 
 void use_library_attention(Region& body, Target& target, const LibraryAttention& policy) {
@@ -199,10 +186,11 @@ void use_library_attention(Region& body, Target& target, const LibraryAttention&
   });
 }
 
-void use_flash_attention(Region& body, int64_t least_rows) {
+void use_flash_attention(Region& body, const Machine& machine, int64_t least_rows) {
   const UseCounts uses = count_uses(body);
-  for_each_body(
-      body, [&](Region& region) { AttentionFuser(region, uses, least_rows).use_own_kernels(); });
+  for_each_body(body, [&](Region& region) {
+    AttentionFuser(region, uses, least_rows).use_own_kernels(machine);
+  });
 }
 
 }  // namespace reprise::passes

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "index/op_maps.h"
+#include "passes/lower/stored_weights.h"
+#include "passes/patterns/attention/decoding_tiles.h"
 
 namespace reprise::passes {
 namespace {
@@ -24,7 +26,9 @@ FlashDraft::FlashDraft(const Scores& scores, std::vector<const Sink*> sinks)
   for (size_t i = 0; i < sinks_.size(); ++i) {
     const Sink& sink = *sinks_[i];
     region_.results.push_back(scalar(sink.terms, scores_.layouts.at(sink.terms)));
+    attention_.results.emplace_back();
     if (sink.matrix) continue;
+    attention_.results[i].combiner = simple_combiner(sink.op->regions[0]);
     const Value* result = sink.op->result();
     follows_[result] = true;
     scalars_[{result, flattened(sink.parts)}] =
@@ -100,6 +104,15 @@ Values FlashDraft::inputs() const {
   return values;
 }
 
+bool FlashDraft::split_columns(const Machine& machine) {
+  const ValueList kept = kept_terms(attention_, region_);
+  return std::ranges::all_of(kept,
+                             [](auto* term) { return storage_bytes(term->type.dtype) <= 4; }) &&
+         std::ranges::all_of(region_.results,
+                             [](auto* term) { return storage_bytes(term->type.dtype) <= 4; }) &&
+         choose_decoding_tiles(attention_, scores_.most_features(), std::ssize(kept), machine);
+}
+
 // A product lies as the queries do, or the keys, which is how the next op usually wants it.
 Dims FlashDraft::stored_order(const Sink& sink) const {
   Dims order = other_axes(std::ssize(sink.parts), sink.feature_axes);
@@ -124,14 +137,13 @@ Values FlashDraft::add_to(Builder& builder) {
     const Layout layout = flattened(sink->parts, order);
     const Dims strides = row_major_strides(
         concat(pick(axes_.sizes, layout), {sink->matrix ? sink->matrix->features() : 1}));
-    FlashAttention::Result& result = attention_.results.emplace_back();
+    FlashAttention::Result& result = attention_.results[operands.size()];
     for (const int64_t axis : concat(axes_.batch, axes_.sides[side_])) {
       result.strides.push_back(strides[std::ranges::find(layout, axis) - layout.begin()]);
     }
     if (sink->matrix) {
       operands.push_back(axes_.arrange(builder, *sink->matrix, 1 - side_));
     } else {
-      result.combiner = simple_combiner(sink->op->regions[0]);
       operands.push_back(sink->op->operands[1]);
     }
   }
@@ -143,6 +155,10 @@ Values FlashDraft::add_to(Builder& builder) {
     for (const size_t side : {side_, 1 - side_}) {
       operands.push_back(axes_.arrange(builder, (*input.source)[side], side));
     }
+  }
+  // A layer of a stack of caches is read where it lies.
+  for (size_t i = 0; attention_.split > 0 && i < operands.size(); ++i) {
+    if (Value* same = as_addressed(builder, operands[i])) operands[i] = same;
   }
   std::vector<Region> regions;
   regions.push_back(std::move(region_));

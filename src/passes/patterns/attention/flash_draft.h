@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ir/flash_attention.h"
+#include "machine/machine.h"
 #include "passes/patterns/attention/scores.h"
 
 namespace reprise::passes {
@@ -16,6 +17,8 @@ class FlashDraft {
 
   // What the op would read. That may depend on one of its own sinks.
   Values inputs() const;
+  // Lays it out for few rows. False if that does not fit, or would be slower than separate kernels.
+  bool split_columns(const Machine& machine);
   // Once. Gives a replacement for each sink's result.
   Values add_to(Builder& builder);
 

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <algorithm>
+#include <numeric>
+
+#include "ir/module.h"
+
+namespace reprise::inline ir {
+
+// What a `streamed_dot` op computes: for each of its results, lhs[batch, m, k] times weights,
+// summed in f32. So few rows leave it bound by reading the weights.
+//
+// The lhs is followed by each result's codes, zeros and scales, as far as it has them. A weight is
+// (code - zero) * scale. Codes are [batch, k, n], or [batch, n, k] with `terms_last`, and the other
+// two are [batch, k / group, n].
+struct StreamedDot {
+  static constexpr int64_t kMostRows = 32;
+
+  int64_t batch = 1;
+  int64_t m = 1;
+  int64_t n = 1;
+  int64_t k = 1;
+  int64_t matrices = 1;
+  // The type of lhs, or an integer of 8 or 4 bits.
+  DType code = DType::kBF16;
+  // What a code takes in memory. With 4, the operand holds bytes, and its last axis is halved.
+  int64_t bits = 16;
+  bool terms_last = false;
+  // 0 without scales.
+  int64_t group = 0;
+  bool has_zeros = false;
+
+  // A block has so many columns, and with `split - 1` others of its cluster shares their sums.
+  int64_t columns = 8;
+  int64_t split = 1;
+  int64_t warps = 8;
+  // The steps whose codes a warp has in shared memory or under way.
+  int64_t slots = 1;
+
+  int64_t tables() const { return (group > 0 ? 1 : 0) + (has_zeros ? 1 : 0); }
+  size_t codes_operand(int64_t matrix) const { return 1 + matrix * (1 + tables()); }
+  // The codes in the 16 bits that tensor cores take for an element.
+  int64_t packing() const { return 16 / bits; }
+  int64_t warps_of_a_matrix() const { return warps / matrices; }
+  int64_t blocks() const { return batch * ceil_div(n, columns) * split; }
+
+  // A step takes 32 rows of codes, or a line of 128 bytes from each row.
+  int64_t step_terms() const { return terms_last ? 64 * packing() : 32; }
+  int64_t step_bytes() const { return step_terms() * columns * bits / 8; }
+  // With the step's part of lhs, in whole lines.
+  int64_t slot_bytes() const { return step_bytes() + round_up(2 * m * step_terms(), 128); }
+  // Of each warp.
+  int64_t steps() const { return ceil_div(k, step_terms() * warps_of_a_matrix() * split); }
+  int64_t block_terms() const { return steps() * step_terms() * warps_of_a_matrix(); }
+  // A block's tables of zeros and scales have a row of words for so many terms.
+  int64_t table_terms() const { return std::gcd(group, block_terms()); }
+  int64_t table_words() const {
+    return group == 0 ? 0 : matrices * tables() * (block_terms() / table_terms()) * columns;
+  }
+
+  bool operator==(const StreamedDot&) const = default;
+
+  Attributes attributes() const {
+    return {{"sizes", Dims{batch, m, n, k}},
+            {"codes", Dims{static_cast<int64_t>(code), bits, terms_last, group, has_zeros}},
+            {"tiles", Dims{columns, split, warps, slots}}};
+  }
+  static StreamedDot of(const Op& op) {
+    const Dims& sizes = op.attributes.dims("sizes");
+    const Dims& codes = op.attributes.dims("codes");
+    const Dims& tiles = op.attributes.dims("tiles");
+    return {.batch = sizes[0],
+            .m = sizes[1],
+            .n = sizes[2],
+            .k = sizes[3],
+            .matrices = std::ssize(op.results),
+            .code = static_cast<DType>(codes[0]),
+            .bits = codes[1],
+            .terms_last = codes[2] != 0,
+            .group = codes[3],
+            .has_zeros = codes[4] != 0,
+            .columns = tiles[0],
+            .split = tiles[1],
+            .warps = tiles[2],
+            .slots = tiles[3]};
+  }
+};
+
+}  // namespace reprise::inline ir

@@ -1,0 +1,210 @@
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include "base/nibbles.h"
+#include "index/op_maps.h"
+#include "ir/queries.h"
+#include "passes/lower/library_dots.h"
+#include "passes/lower/stored_weights.h"
+#include "passes/lower/streamed_tiles.h"
+#include "passes/passes.h"
+
+namespace reprise::passes {
+namespace {
+
+// Between a gate's product and the op at which it meets the other: a scale, a bias and a GELU.
+constexpr int kMostGateSteps = 16;
+// A step for each warp of a block, and a line of each row.
+constexpr int64_t kLeastTerms = 256;
+constexpr int64_t kLeastColumns = 64;
+// Two sectors. Shorter rows would waste most of what memory gives.
+constexpr int64_t kLeastRowBytes = 64;
+// The products that share a kernel.
+constexpr size_t kMostSiblings = 4;
+
+// As [batch, groups, terms, columns].
+Value* by_groups(Builder& builder, Value* factors, const Side& weights, int64_t group) {
+  return builder.reshape(builder.transpose(factors, weights.free_last()),
+                         {weights.size(weights.batch), weights.size(weights.contracted) / group,
+                          group, weights.size(weights.free)});
+}
+
+// Adds the zeros and the scales, for the longest groups of terms that share them.
+bool add_factors(Builder& builder, const StoredWeights& parts, const Side& weights,
+                 StreamedDot& dot, Values& operands) {
+  dot.has_zeros = parts.zeros != nullptr;
+  const Values factors = dot.has_zeros ? Values{parts.zeros, parts.scales} : Values{parts.scales};
+  if (dot.k % dot.step_terms() != 0) return false;
+  for (dot.group = dot.k; dot.group >= 32; dot.group -= 32) {
+    if (dot.k % dot.group != 0) continue;
+    Values grouped;
+    for (Value* one : factors) grouped.push_back(by_groups(builder, one, weights, dot.group));
+    if (!std::ranges::all_of(grouped, is_same_within_groups)) continue;
+    const int64_t groups = dot.k / dot.group;
+    for (Value* one : grouped) {
+      operands.push_back(
+          builder.reshape(builder.slice(one, {0, 0, 0, 0}, {dot.batch, groups, 1, dot.n}),
+                          {dot.batch, groups, dot.n}));
+    }
+    return true;
+  }
+  return false;
+}
+
+// Null unless they lie in memory, in rows of whole vectors.
+Value* arranged_codes(Builder& builder, Value* codes, const Side& weights, StreamedDot& dot) {
+  codes =
+      builder.transpose(codes, dot.terms_last ? weights.contracted_last() : weights.free_last());
+  dot.code = codes->type.dtype;
+  Value* stored = is_nibble(dot.code) ? as_addressed_pairs(builder, codes) : nullptr;
+  dot.bits = stored != nullptr ? 4 : 8 * storage_bytes(dot.code);
+  if (stored == nullptr) stored = as_addressed(builder, codes);
+  const int64_t row_bits = weights.value->type.dims.back() * dot.bits;
+  const bool has_long_rows = row_bits % (8 * kVectorBytes) == 0 && row_bits >= 8 * kLeastRowBytes;
+  return stored != nullptr && has_long_rows && lies_in_vectors(stored) ? stored : nullptr;
+}
+
+// From a stack, of which a library would need a copy.
+bool is_selected(const Value* codes) {
+  while (codes->op != nullptr && is_view(codes->op->kind)) codes = codes->op->operands[0];
+  return codes->op != nullptr && codes->op->attributes.has("addressed");
+}
+
+Value* as_streamed(Builder& builder, const Op& op, const Machine& machine, int64_t least_weights) {
+  Side rows = side_of(op, 0);
+  Side weights = side_of(op, 1);
+  const bool is_swapped = rows.size(rows.free) > weights.size(weights.free);
+  if (is_swapped) std::swap(rows, weights);
+  const DType dtype = rows.value->type.dtype;
+  const TensorType& type = op.result()->type;
+  StreamedDot dot{.batch = rows.size(rows.batch),
+                  .m = rows.size(rows.free),
+                  .n = weights.size(weights.free),
+                  .k = rows.size(rows.contracted)};
+  if ((dtype != DType::kBF16 && dtype != DType::kF16) || weights.value->type.dtype != dtype ||
+      (type.dtype != dtype && type.dtype != DType::kF32) || type.elements() == 0 ||
+      dot.m > StreamedDot::kMostRows || dot.n * dot.k < least_weights || dot.k % 8 != 0 ||
+      dot.k < kLeastTerms || dot.n < kLeastColumns ||
+      contains(weights.batch, weights.value->type.rank() - 1)) {
+    return nullptr;
+  }
+  contract_in_stored_order(weights, rows);
+  dot.terms_last = contains(weights.contracted, weights.value->type.rank() - 1);
+
+  const StoredWeights parts = split_weights(builder, weights.value);
+  Values operands = {builder.transpose(rows.value, rows.contracted_last()),
+                     arranged_codes(builder, parts.codes, weights, dot)};
+  if (operands[1] == nullptr ||
+      (parts.scales != nullptr && !add_factors(builder, parts, weights, dot, operands))) {
+    return nullptr;
+  }
+  std::vector<StreamedDot> tiled = {dot};
+  if (!choose_streamed_tiles(tiled, machine) ||
+      (dot.bits == 16 && !is_selected(operands[1]) && !beats_the_library(tiled[0], machine))) {
+    return nullptr;
+  }
+  const Dims order = is_swapped ? order_when_swapped(op) : iota_dims(type.rank());
+  Value* product = builder.add_one(OpKind::kStreamedDot, operands,
+                                   {type.dtype, pick(type.dims, order)}, tiled[0].attributes());
+  return builder.transpose(product, inverse_permutation(order));
+}
+
+// Tiles the dots of a region that have one lhs for one kernel. Two that meet in a map, as the gate
+// and the values of a gated unit do, become one op, so that the map can join it.
+class SiblingDots {
+ public:
+  SiblingDots(Region& region, const Machine& machine) : region_(region), machine_(machine) {}
+
+  void join() {
+    std::map<std::pair<size_t, int>, std::vector<Op*>> siblings;
+    std::unordered_map<const Value*, size_t> numbers;
+    for (const auto& op : region_.ops) {
+      int depth = 0;
+      for (const Value* operand : op->operands) users_[operand].push_back(op.get());
+      for (const Value* used : values_used_by(*op)) depth = std::max(depth, depths_[used->op]);
+      depths_[op.get()] = depth + (op->kind == OpKind::kStreamedDot ? 1 : 0);
+      if (op->kind != OpKind::kStreamedDot) continue;
+      const size_t lhs = numbers.emplace(storage_of(op->operands[0]), numbers.size()).first->second;
+      siblings[{lhs, depth}].push_back(op.get());
+    }
+    for (auto& [key, ops] : siblings) {
+      if (ops.size() > 1 && ops.size() <= kMostSiblings && !pair(ops)) tile_together(ops);
+    }
+    if (replacements_.empty()) return;
+    replace_uses(region_, replacements_);
+    restore_order(region_);
+  }
+
+ private:
+  // The maps that follow it.
+  std::unordered_set<const Op*> epilogue_of(const Op& dot) {
+    std::unordered_set<const Op*> found;
+    std::vector<const Op*> front = {&dot};
+    for (int step = 0; step < kMostGateSteps; ++step) {
+      for (const Op* op : std::exchange(front, {})) {
+        for (const Op* user : users_[op->result()]) {
+          const bool keeps_order =
+              has_trait(user->kind, kElementwise) || user->kind == OpKind::kReshape;
+          if (keeps_order && found.insert(user).second) front.push_back(user);
+        }
+      }
+    }
+    return found;
+  }
+
+  bool pair(const std::vector<Op*>& ops) {
+    const Op& first = *ops[0];
+    const Op& second = *ops[1];
+    std::vector<StreamedDot> tiled = {StreamedDot::of(first)};
+    const auto dtypes = [](const Op& op) {
+      return std::pair(op.operands[1]->type.dtype, op.operands.back()->type.dtype);
+    };
+    if (ops.size() != 2 || tiled[0] != StreamedDot::of(second) || dtypes(first) != dtypes(second))
+      return false;
+    const std::unordered_set<const Op*> maps = epilogue_of(first);
+    tiled[0].matrices = 2;
+    if (std::ranges::none_of(epilogue_of(second), [&](auto* op) { return maps.contains(op); }) ||
+        !choose_streamed_tiles(tiled, machine_)) {
+      return false;
+    }
+    Builder builder(region_);
+    builder.set_location(first.location);
+    Values operands = first.operands;
+    operands.insert(operands.end(), second.operands.begin() + 1, second.operands.end());
+    const Values results =
+        builder.add(OpKind::kStreamedDot, operands, {first.result()->type, second.result()->type},
+                    tiled[0].attributes());
+    for (const size_t i : {0, 1}) replacements_[ops[i]->result()] = results[i];
+    return true;
+  }
+
+  void tile_together(const std::vector<Op*>& ops) const {
+    std::vector<StreamedDot> tiled;
+    for (const Op* op : ops) tiled.push_back(StreamedDot::of(*op));
+    if (!choose_streamed_tiles(tiled, machine_)) return;
+    for (size_t i = 0; i < ops.size(); ++i) ops[i]->attributes = tiled[i].attributes();
+  }
+
+  Region& region_;
+  const Machine& machine_;
+  std::unordered_map<const Value*, std::vector<const Op*>> users_;
+  // The streamed dots on the longest path to an op. Two of one depth cannot wait for each other.
+  std::unordered_map<const Op*, int> depths_;
+  ValueMap replacements_;
+};
+
+}  // namespace
+
+void stream_dots(Region& body, const Machine& machine, int64_t least_weights) {
+  rewrite(body, [&](Builder& builder, Op& op) -> std::optional<Values> {
+    if (op.kind != OpKind::kDotGeneral) return std::nullopt;
+    Value* product = as_streamed(builder, op, machine, least_weights);
+    return product != nullptr ? std::optional(Values{product}) : std::nullopt;
+  });
+  eliminate_dead_code(body);
+  for_each_body(body, [&](Region& region) { SiblingDots(region, machine).join(); });
+  eliminate_dead_code(body);
+}
+
+}  // namespace reprise::passes

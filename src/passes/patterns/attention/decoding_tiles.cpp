@@ -1,0 +1,68 @@
+#include "passes/patterns/attention/decoding_tiles.h"
+
+#include <algorithm>
+
+#include "ir/flash_decoding.h"
+#include "machine/cost_model.h"
+
+namespace reprise::passes {
+namespace {
+
+// In all rounds together. A warp computes 8 or 16 rows, however few there are.
+constexpr double kInstructionsOfAScore = 16;
+// Of a lone warp, for a feature of a step's keys and values.
+constexpr double kInstructionsOfAFeature = 6;
+// Separate kernels load a block's part before they multiply it, and store the scores.
+constexpr double kSlowdownApart = 1.4;
+// The rest stays L1 cache, without which too few loads can be under way.
+constexpr double kShareOfSharedMemory = 0.71;
+
+double as_real(int64_t number) { return static_cast<double>(number); }
+
+// False if not even one fits.
+bool choose_slots(FlashAttention& attention, int64_t features, int64_t kept_terms,
+                  const Machine& machine) {
+  const auto sizes = [&] { return DecodingSizes(attention, features, kept_terms); };
+  attention.slots = 2 * sizes().steps;
+  attention.slots = std::min(attention.slots, machine.shared_bytes / sizes().slot_bytes + 1);
+  while (attention.slots > 1 &&
+         as_real(sizes().bytes) > kShareOfSharedMemory * machine.shared_bytes)
+    --attention.slots;
+  return sizes().bytes <= machine.shared_bytes;
+}
+
+}  // namespace
+
+bool choose_decoding_tiles(FlashAttention& attention, int64_t features, int64_t kept_terms,
+                           const Machine& machine) {
+  if (attention.columns <= kMostHeldColumns) return false;
+  const CostModel costs(machine);
+  const double bytes = as_real(4 * attention.batch * attention.columns * features);
+  const double reading = std::max(costs.through_memory(bytes), costs.spread(0, bytes));
+  double least =
+      kSlowdownApart * reading + 2 * (costs.kernel_boundary() + 2 * costs.cache_latency());
+  FlashAttention tried = attention;
+  for (tried.split = 1; tried.split <= std::min(machine.cluster_blocks, 8); ++tried.split) {
+    tried.warps = 8;
+    if (!choose_slots(tried, features, kept_terms, machine)) tried.warps = 4;
+    if (!choose_slots(tried, features, kept_terms, machine)) continue;
+    const int64_t warps = tried.warps;
+    const double waves = as_real(ceil_div(attention.batch, costs.resident_clusters(tried.split)));
+    const double steps = waves * as_real(DecodingSizes(tried, features, kept_terms).steps);
+    const double columns = steps * as_real(warps * kFlashChunk);
+    const double multiplying =
+        costs.issue_alone(steps * as_real(features) * kInstructionsOfAFeature);
+    // With one slot, a warp does not load while it multiplies.
+    const double loading = std::max(reading, costs.through_cache(4 * columns * as_real(features)));
+    const double microseconds =
+        (tried.slots > 1 ? std::max(loading, multiplying) : loading + multiplying / 2) +
+        costs.issue(columns * as_real(round_up(attention.rows, 8)) * kInstructionsOfAScore) +
+        (tried.split > 1 ? waves * costs.prices().cluster_barrier : 0);
+    if (microseconds >= least) continue;
+    least = microseconds;
+    attention = tried;
+  }
+  return attention.split > 0;
+}
+
+}  // namespace reprise::passes

@@ -1,0 +1,314 @@
+"""The kernels of a decoder: products of few rows with many weights, and attention for few queries."""
+
+import functools
+import itertools
+import random
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from numpy.testing import assert_allclose, assert_array_equal
+from operation_checks import BF16, RNG, on_cpu, run, temporaries, whole
+
+pytestmark = pytest.mark.usefixtures("like_a_gpu")
+F16, F32 = np.float16, np.float32
+
+
+def kernels(compiled, kind):
+    return compiled.as_text().count(f"kernel {kind}_")
+
+
+def exact_dot(formula, *operands):
+    return jnp.einsum(formula, *operands, preferred_element_type=F32)
+
+
+@pytest.mark.parametrize("formula", ["mk,kn->mn", "mk,nk->mn", "nk,mk->nm"])
+@pytest.mark.parametrize(
+    ("m", "k", "n", "dtype"),
+    [(1, 264, 64, BF16), (3, 2040, 72, F16), (16, 2056, 64, BF16), (11, 840, 88, BF16)],
+)
+def test_few_rows_stream_their_weights(scale, formula, m, k, n, dtype):
+    sizes = {"m": m, "k": k, "n": n * scale}
+    a, b = (whole(*map(sizes.get, axes), dtype=dtype) for axes in formula.split("->")[0].split(","))
+    found, compiled = run(lambda a, b: exact_dot(formula, a, b), a, b)
+    assert kernels(compiled, "streamed_dot") == 1
+    assert_array_equal(found, np.einsum(formula, a.astype(F32), b.astype(F32), optimize=True))
+
+
+def test_each_of_a_batch_streams_its_own_weights(scale):
+    a, b = whole(3, 2, 520, dtype=BF16), whole(3, 520, 72 * scale, dtype=BF16)
+    found, compiled = run(lambda a, b: exact_dot("bmk,bkn->bmn", a, b), a, b)
+    assert kernels(compiled, "streamed_dot") == 1
+    assert_array_equal(found, a.astype(F32) @ b.astype(F32))
+
+
+def test_a_vocabulary_of_any_size_is_streamed(scale):
+    x, table = whole(5, 512, dtype=BF16), whole(98 * scale + 3, 512, dtype=BF16)
+    found, compiled = run(lambda x, table: exact_dot("mk,nk->mn", x, table) + 1, x, table)
+    assert kernels(compiled, "streamed_dot") == 1
+    assert_array_equal(found, x.astype(F32) @ table.astype(F32).T + 1)
+
+
+DEQUANTISERS = {
+    "plain": lambda q, zero, scale, dtype: q.astype(dtype),
+    "scaled": lambda q, zero, scale, dtype: scale.astype(dtype) * q.astype(dtype),
+    "shifted": lambda q, zero, scale, dtype: (
+        (q.astype(dtype) - zero.astype(dtype)) * scale.astype(dtype)
+    ),
+    "in_f32": lambda q, zero, scale, dtype: ((q.astype(F32) - zero) * scale).astype(dtype),
+}
+
+
+@pytest.mark.parametrize("terms_last", [False, True])
+@pytest.mark.parametrize("dtype", [BF16, F16])
+@pytest.mark.parametrize(
+    ("code", "spelling", "group"),
+    [
+        *itertools.product([np.int8, np.uint8, jnp.int4, jnp.uint4], ["plain", "shifted"], [128]),
+        (jnp.int4, "scaled", 32),
+        (jnp.int4, "in_f32", 96),
+        (np.int8, "scaled", 768),
+    ],
+)
+def test_quantised_weights_are_rounded_as_the_program_rounds_them(
+    scale, code, spelling, group, dtype, terms_last
+):
+    k, n, limits = 768, 128 * scale, jnp.iinfo(code)
+    rows = 27 if spelling == "plain" and not terms_last else 5
+    shape, axis = ((n, k // group, group), 2) if terms_last else ((k // group, group, n), 1)
+    codes = RNG.integers(limits.min, limits.max, shape, endpoint=True).astype(code)
+    zeros, scales = RNG.uniform(0.5, 2, (2, *shape[:axis], 1, *shape[axis + 1 :])).astype(F32)
+
+    def weights(*parts):
+        wide = DEQUANTISERS[spelling](*parts, dtype)
+        return wide.reshape(n, k).T if terms_last else wide.reshape(k, n)
+
+    def step_by_step(*parts):
+        with jax.disable_jit(), jax.default_device(jax.devices("cpu")[0]):
+            return np.asarray(weights(*map(jnp.asarray, parts)), F32)
+
+    expected = step_by_step(codes, zeros, scales)
+    product = jax.jit(lambda x, *parts: exact_dot("mk,kn->mn", x, weights(*parts)))
+    compiled = product.lower(np.zeros((rows, k), dtype), codes, zeros, scales).compile()
+    assert kernels(compiled, "streamed_dot") == 1
+    assert temporaries(compiled) < codes.size / 2
+    # A row with one term shows each of that term's weights.
+    terms = RNG.choice(k, rows, replace=False)
+    found = compiled(np.eye(k, dtype=dtype)[terms], codes, zeros, scales)
+    assert_array_equal(found, expected[terms])
+    x = whole(rows, k, dtype=dtype)
+    sums = x.astype(F32) @ expected
+    assert_allclose(compiled(x, codes, zeros, scales), sums, atol=1e-5 * abs(sums).max())
+
+
+@pytest.mark.parametrize("code", [BF16, np.int8, jnp.int4])
+def test_layers_and_experts_are_read_within_their_stack(scale, code):
+    stack, x = whole(3, 256, 128 * scale, dtype=code), whole(2, 256, dtype=BF16)
+    chosen = np.array([[2, 0], [7, 1]], np.int32)
+
+    def use(stack, x, chosen):
+        layer = lax.dynamic_index_in_dim(stack, chosen[1, 1], keepdims=False)
+        return exact_dot("mk,kn->mn", x, layer.astype(BF16)), exact_dot("bk,bekn->ben", x, stack[chosen].astype(BF16))
+
+    found, compiled = run(use, stack, x, chosen)
+    wide = x.astype(F32) @ stack.astype(F32)
+    assert_array_equal(found[0], wide[1])
+    assert_array_equal(found[1], wide[chosen.clip(0, 2), np.arange(2)[:, None]])
+    assert kernels(compiled, "streamed_dot") in (1, 2)
+    assert compiled.as_text().count("streamed_dot tensor") == 2
+    assert temporaries(compiled) < stack[0].size / 2
+
+
+@pytest.mark.parametrize("rows", [1, 2, 9])
+def test_projections_of_one_input_share_a_kernel(scale, rows):
+    def project(x, q, k, v, gate, up):
+        x = x * x.max(-1, keepdims=True)
+        attended = [exact_dot("mk,kn->mn", x, w) for w in (q, k, v)]
+        y = x - x.min(-1, keepdims=True)
+        gated = jax.nn.relu(exact_dot("mk,kn->mn", y, gate)) * exact_dot("mk,kn->mn", y, up)
+        return attended[0] + 1, *attended[1:], gated
+
+    x = whole(rows, 512, dtype=BF16, below=2)
+    weights = [whole(512, n * scale, dtype=BF16, below=2) for n in (128, 64, 64, 80, 80)]
+    found, compiled = run(project, x, *weights)
+    assert kernels(compiled, "streamed_dot") == 2
+    jax.tree.map(assert_array_equal, found, on_cpu(project, x, *weights))
+
+
+def test_products_of_one_input_may_depend_on_each_other(scale):
+    def chain(x, first, second):
+        y = exact_dot("mk,kn->mn", x, first[0])
+        return y * exact_dot("mk,kn->mn", x, second[jnp.argmax(y) % 2])
+
+    args = whole(1, 256, dtype=BF16), *whole(2, 2, 256, 64 * scale, dtype=BF16)
+    found, compiled = run(chain, *args)
+    assert kernels(compiled, "streamed_dot") == 2
+    assert_array_equal(found, on_cpu(chain, *args))
+
+
+def divided_afterwards(scores, mask):
+    scores = jnp.where(mask, scores, -1e30)
+    weights = jnp.exp(scores - scores.max(-1, keepdims=True))
+    return weights, weights.sum(-1, keepdims=True)
+
+
+def without_a_maximum(scores, mask):
+    weights = jnp.exp(5 * jnp.tanh(scores / 5)) * mask
+    return weights, weights.sum(-1, keepdims=True)
+
+
+SOFTMAXES = {
+    "select": lambda scores, mask: (jax.nn.softmax(jnp.where(mask, scores, -1e30)), 1),
+    "where": lambda scores, mask: (jax.nn.softmax(scores, where=mask), 1),
+    "bias": lambda scores, mask: (jax.nn.softmax(scores + jnp.where(mask, 0, -1e9).astype(F32)), 1),
+    "afterwards": divided_afterwards,
+    "capped": without_a_maximum,
+}
+
+
+def attention(softmax, cache_axes):
+    def attend(q, k, v, lengths):
+        scores = exact_dot(f"bhgd,{cache_axes}->bhgt", q, k) * q.shape[-1] ** -0.5
+        mask = jnp.arange(scores.shape[-1]) < lengths[:, None, None, None]
+        weights, total = SOFTMAXES[softmax](scores, mask)
+        return exact_dot(f"bhgt,{cache_axes}->bhgd", weights.astype(v.dtype), v) / total
+
+    return attend
+
+
+def heads(cache_axes, batch, queries, length, features, value_features, dtype):
+    sizes = {"b": batch, "h": 2, "g": queries, "t": length, "d": features}
+    shapes = [[sizes[axis] for axis in axes] for axes in ("bhgd", cache_axes, cache_axes)]
+    shapes[2][-1] = value_features
+    return [RNG.standard_normal(shape, F32).astype(dtype) for shape in shapes]
+
+
+@pytest.mark.parametrize("softmax", SOFTMAXES)
+@pytest.mark.parametrize(
+    ("cache_axes", "sizes"),
+    [
+        ("bthd", (1, 4, 512, 64, 64, BF16)),
+        ("bhtd", (3, 2, 1001, 32, 32, F16)),
+        ("tbhd", (2, 12, 200, 40, 24, BF16)),
+        ("bthd", (1, 7, 248, 96, 96, BF16)),
+    ],
+)
+def test_attention_for_few_queries_is_one_kernel(softmax, cache_axes, sizes):
+    args = *heads(cache_axes, *sizes), RNG.integers(1, sizes[2], sizes[0], np.int32)
+    found, compiled = run(attention(softmax, cache_axes), *args)
+    assert kernels(compiled, "flash_attention") == 1
+    assert_allclose(found, on_cpu(attention(softmax, cache_axes), *args), atol=3e-3)
+
+
+@pytest.mark.parametrize(("batch", "length", "features"), [(64, 4100, 128), (9, 3000, 256)])
+def test_attention_over_long_caches(needs_gpu, batch, length, features):
+    lengths = RNG.integers(1, length, batch, np.int32)
+    args = *heads("bthd", batch, 4, length, features, features, BF16), lengths
+    found, compiled = run(attention("select", "bthd"), *args)
+    assert kernels(compiled, "flash_attention") == 1
+    assert_allclose(found, on_cpu(attention("select", "bthd"), *args), atol=3e-3)
+
+
+@pytest.mark.parametrize("softmax", ["select", "where", "bias"])
+def test_what_the_mask_hides_matters_as_it_does_in_the_program(softmax):
+    q, k, v = heads("bthd", 4, 4, 1500, 32, 32, BF16)
+    k[0, 1400:] = v[1, -1, 0, 3] = np.nan
+    args = q, k, v, np.array([100, 100, 0, 1500], np.int32)
+    found, compiled = run(attention(softmax, "bthd"), *args)
+    assert kernels(compiled, "flash_attention") == 1
+    assert np.isnan(found[1, 0, :, 3]).all()
+    assert_allclose(found, on_cpu(attention(softmax, "bthd"), *args), atol=3e-3)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("position", [5, 4000])
+def test_a_scan_over_layers_updates_their_caches_in_place(scale, position, reverse):
+    def layer(at, x, cache):
+        old = [one[:, 5].sum() for one in cache]
+        row = x[:, None, :, 0].astype(BF16)
+        k, v = (lax.dynamic_update_slice_in_dim(one, row, at, 1) for one in cache)
+        y = attention("select", "bthd")(x.astype(BF16), k, v, jnp.array([400]))
+        return y, ((k, v), old)
+
+    def decode(x, caches, at):
+        return lax.scan(functools.partial(layer, at), x, caches, reverse=reverse)
+
+    q, k, _ = heads("bthd", scale, 4, 512, 64, 64, BF16)
+    args = q.astype(F32), tuple(whole(2, 3, *k.shape, dtype=BF16, below=2)), np.int32(position)
+    found, compiled = run(decode, *args)
+    assert reverse or temporaries(compiled) < k.nbytes / 2
+    jax.tree.map(
+        lambda a, b: assert_allclose(a.astype(F32), b.astype(F32), atol=1e-2),
+        found,
+        on_cpu(decode, *args),
+    )
+
+
+def random_product(dice, scale):
+    """Weights of three axes in any order, of which one or two are summed over."""
+    code = dice.choice([BF16, BF16, np.int8, np.uint8, jnp.int4])
+    sizes = {
+        "b": dice.choice([1, 2]),
+        "m": dice.choice([1, 1, 2, 5, 8, 13, 16, 24]),
+        "h": dice.choice([1, 2, 3]),
+        "k": 32 * dice.randrange(8, 40) + dice.choice([0, 0, 8]),
+        "n": 32 * dice.randrange(2, 6) * scale + dice.choice([0, 0, 8]),
+    }
+    lhs, result = dice.choice([("bmk", "bmhn"), ("mhk", "mn"), ("hmk", "hmn"), ("km", "nhm")])
+    stored = "".join(dice.sample("hkn", 3))
+    x = whole(*map(sizes.get, lhs), dtype=BF16, below=3)
+    w = RNG.integers(0, 8, [sizes[axis] for axis in stored]).astype(code)
+    return f"{lhs},{stored}->{result}", x, w
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_products_of_few_rows(scale, seed):
+    def multiply(formula, x, w):
+        return exact_dot(formula, x, w.astype(BF16)) - 1
+
+    dice, streamed = random.Random(seed), 0
+    for _ in range(8):
+        formula, x, w = random_product(dice, scale)
+        found, compiled = run(functools.partial(multiply, formula), x, w)
+        expected = np.einsum(formula, x.astype(F32), w.astype(F32), optimize=True) - 1
+        assert_array_equal(found, expected, f"{formula} of {x.shape} and {w.dtype}{w.shape}")
+        streamed += kernels(compiled, "streamed_dot")
+    assert streamed > 0
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_a_decoders_layer_is_a_few_kernels_that_copy_no_cache(on_gpu, batch):
+    dim = 1536 if on_gpu else 256
+
+    def normalised(x):
+        wide = x.astype(F32)
+        return (wide * lax.rsqrt((wide * wide).mean(-1, keepdims=True))).astype(BF16)
+
+    def decode(x, weights, cache):
+        def layer(at, state):
+            x, cache = state
+            q, k, v = ((normalised(x) @ w).reshape(batch, 1, -1, 32) for w in weights[:3])
+            q, k = (jnp.concatenate([one[..., 16:], -one[..., :16]], -1) for one in (q, k))
+            cache = [
+                lax.dynamic_update_slice_in_dim(old, new, at, 1)
+                for old, new in zip(cache, (k, v), strict=True)
+            ]
+            mask = (jnp.arange(256) <= at)[None, None, None]
+            x += jax.nn.dot_product_attention(q, *cache, mask=mask).reshape(x.shape) @ weights[3]
+            hidden = jax.nn.silu(normalised(x) @ weights[4]) * (normalised(x) @ weights[5])
+            return x + hidden @ weights[6], cache
+
+        return lax.fori_loop(200, 202, layer, (x, cache))
+
+    def normal(*shape):
+        return (RNG.standard_normal(shape) * shape[0] ** -0.5).astype(BF16)
+
+    weights = [normal(dim, n) for n in (dim, dim // 4, dim // 4, dim, dim, dim, dim)]
+    args = normal(batch, dim), weights, [normal(batch, 256, dim // 128, 32) for _ in "kv"]
+    found, compiled = run(decode, *args)
+    assert (kernels(compiled, "streamed_dot"), kernels(compiled, "flash_attention")) == (4, 1)
+    assert temporaries(compiled) < args[2][0].nbytes
+    for ours, theirs in zip(*map(jax.tree.leaves, (found, on_cpu(decode, *args))), strict=True):
+        assert_allclose(ours.astype(F32), theirs.astype(F32), atol=0.1)
