@@ -110,7 +110,9 @@ def test_layers_and_experts_are_read_within_their_stack(scale, code):
 
     def use(stack, x, chosen):
         layer = lax.dynamic_index_in_dim(stack, chosen[1, 1], keepdims=False)
-        return exact_dot("mk,kn->mn", x, layer.astype(BF16)), exact_dot("bk,bekn->ben", x, stack[chosen].astype(BF16))
+        return exact_dot("mk,kn->mn", x, layer.astype(BF16)), exact_dot(
+            "bk,bekn->ben", x, stack[chosen].astype(BF16)
+        )
 
     found, compiled = run(use, stack, x, chosen)
     wide = x.astype(F32) @ stack.astype(F32)
@@ -312,3 +314,50 @@ def test_a_decoders_layer_is_a_few_kernels_that_copy_no_cache(on_gpu, batch):
     assert temporaries(compiled) < args[2][0].nbytes
     for ours, theirs in zip(*map(jax.tree.leaves, (found, on_cpu(decode, *args))), strict=True):
         assert_allclose(ours.astype(F32), theirs.astype(F32), atol=0.1)
+
+
+def by_heads(q, k, v, lengths):
+    scores = exact_dot("bhd,bthd->bht", q, k) / 8
+    mask = jnp.arange(k.shape[1]) < lengths[:, None, None]
+    weights = jax.nn.softmax(jnp.where(mask, scores, -1e30))
+    return exact_dot("bht,bthd->bhd", weights.astype(v.dtype), v)
+
+
+# How the 6 heads of 3 sequences are made of what is stored, and its shape.
+CACHES = {
+    "a head for each query": (lambda cache, _: cache, (3, 320, 6, 32)),
+    "repeated": (lambda cache, _: jnp.repeat(cache, 3, 2), (3, 320, 2, 32)),
+    "tiled": (lambda cache, _: jnp.tile(cache, (1, 1, 3, 1)), (3, 320, 2, 32)),
+    "a window": (
+        lambda cache, at: lax.dynamic_slice_in_dim(cache, at[0, 0], 300, 1),
+        (3, 320, 6, 32),
+    ),
+    "pages": (lambda cache, at: cache[at].reshape(3, -1, 6, 32), (40, 12, 6, 32)),
+}
+
+
+@pytest.mark.parametrize("kind", CACHES)
+def test_a_cache_is_read_where_it_lies(kind):
+    view, shape = CACHES[kind]
+
+    def attend(q, k, v, pages):
+        return by_heads(q, view(k, pages), view(v, pages), jnp.array([1, 200, 300]))
+
+    shapes = (3, 6, 32), shape, shape
+    args = *(RNG.standard_normal(one).astype(BF16) for one in shapes), RNG.integers(0, 40, (3, 25))
+    found, compiled = run(attend, *args)
+    assert kernels(compiled, "flash_attention") == 1
+    assert temporaries(compiled) < args[1].nbytes / 4
+    assert_allclose(found, on_cpu(attend, *args), atol=3e-3)
+
+
+def test_a_quantised_cache_is_not_stored_wide():
+    q, k, v = heads("bthd", 2, 4, 512, 64, 64, BF16)
+    args = q / 64, (k * 9).astype(np.int8), (v * 9).astype(np.int8), np.array([9, 500])
+
+    def attend(q, k, v, lengths):
+        return attention("select", "bthd")(q.astype(BF16), k.astype(BF16), v.astype(BF16), lengths)
+
+    found, compiled = run(attend, *args)
+    assert temporaries(compiled) < k.nbytes
+    assert_allclose(found, on_cpu(attend, *args), atol=3e-2)

@@ -104,7 +104,8 @@ Value* split_bytes(const Value* nibbles) {
 Index stored_offset(const Value* value, Index offset) {
   for (; value->op != nullptr; value = value->op->operands[0]) {
     if (known_splat(value) != nullptr) return 0;
-    if (!is_view(value->op->kind) && value->op->kind != OpKind::kConvert) break;
+    const bool converts = value->op->kind == OpKind::kConvert && !value->op->attributes.has("held");
+    if (!is_view(value->op->kind) && !converts) break;
     offset = operand_offset(*value->op, 0, offset);
   }
   return offset;

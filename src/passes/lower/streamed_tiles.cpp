@@ -47,7 +47,8 @@ bool fit_slots(StreamedDot& dot, double shared_bytes) {
 // A multiprocessor has only so many lines under way, however little it wants of each.
 double unwanted_share(const StreamedDot& dot) {
   const int64_t row = dot.terms_last ? kLineBytes : dot.columns * dot.bits / 8;
-  return to_real(kLineBytes - std::gcd(row, kLineBytes)) / to_real(row);
+  const int64_t stride = (dot.terms_last ? dot.k : dot.n) * dot.bits / 8;
+  return to_real(kLineBytes - std::gcd(std::gcd(row, stride), kLineBytes)) / to_real(row);
 }
 
 int64_t waves_of(const std::vector<StreamedDot>& dots, const CostModel& costs) {

@@ -14,6 +14,8 @@ constexpr double kInstructionsOfAScore = 16;
 constexpr double kInstructionsOfAFeature = 6;
 // Separate kernels load a block's part before they multiply it, and store the scores.
 constexpr double kSlowdownApart = 1.4;
+// Many smaller heads are quicker apart, since a block would do little but start and add up.
+constexpr int64_t kLeastHeadBytes = 16 << 10;
 // The rest stays L1 cache, without which too few loads can be under way.
 constexpr double kShareOfSharedMemory = 0.71;
 
@@ -36,6 +38,9 @@ bool choose_slots(FlashAttention& attention, int64_t features, int64_t kept_term
 bool choose_decoding_tiles(FlashAttention& attention, int64_t features, int64_t kept_terms,
                            const Machine& machine) {
   if (attention.columns <= kMostHeldColumns) return false;
+  if (attention.batch > machine.multiprocessors &&
+      4 * attention.columns * features < kLeastHeadBytes)
+    return false;
   const CostModel costs(machine);
   const double bytes = as_real(4 * attention.batch * attention.columns * features);
   const double reading = std::max(costs.through_memory(bytes), costs.spread(0, bytes));

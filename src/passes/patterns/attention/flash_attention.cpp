@@ -43,7 +43,7 @@ class AttentionFuser {
   }
 
   void use_own_kernels(const Machine& machine) {
-    find_all(true);
+    find_all(least_rows_ > 0);
     for (const Scores& scores : scores_) {
       if (scores.most_features() > most_features(scores)) continue;
       for (const Sink& sink : scores.sinks) sinks_[positions_.at(sink.op)] = {&scores, &sink};
@@ -54,8 +54,8 @@ class AttentionFuser {
     ValueMap replacements;
     for (const Group& group : groups_) {
       FlashDraft draft(*group.scores, group.sinks);
-      if (!pays(*group.scores) &&
-          (group.sinks.size() < group.scores->sinks.size() || !draft.split_columns(machine))) {
+      if (!pays(*group.scores) && (group.sinks.size() < group.scores->sinks.size() ||
+                                   !draft.split_columns(builder, uses_, machine))) {
         continue;
       }
       const Values results = draft.add_to(builder);
@@ -105,7 +105,7 @@ class AttentionFuser {
   // Or too few threads would each have too much to do.
   bool pays(const Scores& scores) const {
     const ScoreAxes& axes = scores.axes;
-    return std::ranges::all_of(scores.sinks, [&](const Sink& sink) {
+    return !scores.has_one_query() && std::ranges::all_of(scores.sinks, [&](const Sink& sink) {
       const int64_t rows = axes.size(axes.sides[sink.side]);
       return least_rows_ == 0 ||
              (rows >= kLeastRowsOfAHead && axes.size(axes.batch) * rows >= least_rows_);

@@ -12,6 +12,14 @@ namespace {
 // From a reduction to the scores that use it.
 constexpr int kMostStepsOnRows = 16;
 
+// Or else a cache would be copied whole, as when it is dequantised or its features lie apart.
+bool is_stored_anyway(const Value* matrix, const UseCounts& uses) {
+  if (!lies_in_vectors(matrix)) return false;
+  while (matrix->op != nullptr && is_view(matrix->op->kind)) matrix = matrix->op->operands[0];
+  return matrix->op == nullptr || !has_trait(matrix->op->kind, kElementwise) ||
+         (uses.contains(matrix) && uses.at(matrix) > 1);
+}
+
 }  // namespace
 
 FlashDraft::FlashDraft(const Scores& scores, std::vector<const Sink*> sinks)
@@ -104,13 +112,54 @@ Values FlashDraft::inputs() const {
   return values;
 }
 
-bool FlashDraft::split_columns(const Machine& machine) {
+// As [batch, columns, features], where there is one of each.
+Values FlashDraft::keys_and_values(Builder& builder) const {
+  Values matrices = {axes_.arrange(builder, scores_.sources.begin()->second[1 - side_], 1 - side_)};
+  for (const Sink* sink : sinks_) {
+    if (sink->matrix) matrices.push_back(axes_.arrange(builder, *sink->matrix, 1 - side_));
+  }
+  return matrices;
+}
+
+bool FlashDraft::split_columns(Builder& builder, const UseCounts& uses, const Machine& machine) {
   const ValueList kept = kept_terms(attention_, region_);
-  return std::ranges::all_of(kept,
-                             [](auto* term) { return storage_bytes(term->type.dtype) <= 4; }) &&
-         std::ranges::all_of(region_.results,
-                             [](auto* term) { return storage_bytes(term->type.dtype) <= 4; }) &&
-         choose_decoding_tiles(attention_, scores_.most_features(), std::ssize(kept), machine);
+  const auto fits_a_word = [](const Value* term) { return storage_bytes(term->type.dtype) <= 4; };
+  const Values matrices = keys_and_values(builder);
+  if (!std::ranges::all_of(kept, fits_a_word) ||
+      !std::ranges::all_of(region_.results, fits_a_word) ||
+      !std::ranges::all_of(matrices, [&](Value* one) { return is_stored_anyway(one, uses); })) {
+    return false;
+  }
+  const auto repeats = [&](int64_t times) {
+    return attention_.batch % times == 0 && std::ranges::all_of(matrices, [&](Value* matrix) {
+             const int64_t head = matrix->type.elements() / attention_.batch;
+             return is_same_within_groups(
+                 builder.reshape(matrix, {1, attention_.batch / times, times, head}));
+           });
+  };
+  repeats_ = kMostDecodedRows / attention_.rows;
+  while (repeats_ > 1 && !repeats(repeats_)) --repeats_;
+  attention_.batch /= repeats_;
+  attention_.rows *= repeats_;
+  return choose_decoding_tiles(attention_, scores_.most_features(), std::ssize(kept), machine);
+}
+
+void FlashDraft::join_repeated_heads(Builder& builder, Values& operands) const {
+  std::vector<bool> has_rows(operands.size());
+  for (const auto& [kind, index] : attention_.origins) {
+    if (kind != FlashAttention::Origin::Kind::kReduction) has_rows[index] = true;
+  }
+  for (size_t i = 0; i < operands.size(); ++i) {
+    const Dims dims = operands[i]->type.dims;
+    if (has_rows[i]) {
+      operands[i] = builder.reshape(operands[i], {attention_.batch, attention_.rows, dims[2]});
+    } else if (!dims.empty()) {
+      Value* groups = builder.reshape(operands[i], {attention_.batch, repeats_, dims[1], dims[2]});
+      operands[i] = builder.reshape(
+          builder.slice(groups, {0, 0, 0, 0}, {attention_.batch, 1, dims[1], dims[2]}),
+          {attention_.batch, dims[1], dims[2]});
+    }
+  }
 }
 
 // A product lies as the queries do, or the keys, which is how the next op usually wants it.
@@ -156,6 +205,7 @@ Values FlashDraft::add_to(Builder& builder) {
       operands.push_back(axes_.arrange(builder, (*input.source)[side], side));
     }
   }
+  if (repeats_ > 1) join_repeated_heads(builder, operands);
   // A layer of a stack of caches is read where it lies.
   for (size_t i = 0; attention_.split > 0 && i < operands.size(); ++i) {
     if (Value* same = as_addressed(builder, operands[i])) operands[i] = same;

@@ -118,7 +118,7 @@ class Finder {
     const DotSide rhs = dot_side(dot, 1);
     const auto parts = axes_.split(iota_dims(std::ssize(axes_.sizes)),
                                    {lhs.size(lhs.batch), lhs.size(lhs.free), rhs.size(rhs.free)});
-    if (!parts || (*parts)[1].empty() || (*parts)[2].empty()) return false;
+    if (!parts || ((*parts)[1].empty() && (*parts)[2].empty())) return false;
     axes_.batch = (*parts)[0];
     axes_.sides = {(*parts)[1], (*parts)[2]};
     return true;

@@ -31,6 +31,7 @@ struct Scores {
   std::vector<Sink> sinks;
 
   int64_t most_features() const;
+  bool has_one_query() const { return axes.sides[0].empty() || axes.sides[1].empty(); }
 };
 
 // The ops of one region that have each value as an operand.
