@@ -165,6 +165,7 @@ constexpr std::array kPipeline{
     Pass{"use_library_attention", call_library_for_attention},
     Pass{"use_flash_attention", fuse_large_attention},
     Pass{"stream_dots", stream_large_dots},
+    REPRISE_PASS(join_streamed_dots, it.target.machine()),
     in_loop_kernels_too(REPRISE_PASS(lower_dots, it.target, it.is_in_loop_kernel)),  // Makes reductions.
     REPRISE_PASS(select_ranks, it.target),
     in_loop_kernels_too(REPRISE_PASS(lower_top_k, it.target)),  // Makes sorts and reductions.

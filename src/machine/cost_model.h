@@ -4,6 +4,12 @@
 
 namespace reprise::inline machine {
 
+// The most of a multiprocessor's shared memory that a kernel which streams from memory should take.
+// The rest is L1 cache, without which too few loads can be under way.
+inline constexpr double kStreamingShare = 0.71;
+
+inline double as_real(int64_t count) { return static_cast<double>(count); }
+
 // Turns amounts of work into microseconds. Whatever weighs two ways of running something counts
 // their instructions, bytes, launches and barriers, and prices them here.
 class CostModel {

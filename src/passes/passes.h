@@ -89,6 +89,9 @@ void use_flash_attention(Region& body, const Machine& machine, int64_t least_row
 // A dot of few rows with at least so many weights, of 16 bits or quantised, becomes a
 // `streamed_dot`.
 void stream_dots(Region& body, const Machine& machine, int64_t least_weights);
+// Those that have one lhs get tiles for one kernel. Two that meet in a map, as the gate and the
+// values of a gated unit do, become one op, so that the map can join it.
+void join_streamed_dots(Region& body, const Machine& machine);
 
 // A scatter of one element into each row of a large fill, as in the gradient of a cross-entropy,
 // becomes a comparison with an iota, which fuses.

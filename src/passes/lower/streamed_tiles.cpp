@@ -12,9 +12,7 @@ namespace {
 // Of 16 columns by 8 rows, whose sums take four of a thread's registers each.
 constexpr int64_t kMostWarpFragments = 16;
 constexpr int64_t kLineBytes = 128;
-// The shares of a multiprocessor's shared memory for a block that is alone, and for one of two.
-// The rest is L1 cache, without which too few loads can be under way.
-constexpr double kShareAlone = 0.71;
+// As kStreamingShare, for each of two blocks.
 constexpr double kShareInPairs = 0.42;
 // For a weight of 16 bits, and for one that is widened, with the waits of eight warps.
 constexpr double kInstructionsOfAWeight = 1;
@@ -32,8 +30,6 @@ constexpr int64_t kLeastTermsForARow = 64;
 constexpr int64_t kLeastStepsOverTerms = 4;
 constexpr double kMostShareOfLhs = 0.25;
 
-double to_real(int64_t number) { return static_cast<double>(number); }
-
 bool fit_slots(StreamedDot& dot, double shared_bytes) {
   const WarpSumSizes sums{dot.m, dot.columns, dot.matrices, dot.split};
   const int64_t room =
@@ -48,7 +44,7 @@ bool fit_slots(StreamedDot& dot, double shared_bytes) {
 double unwanted_share(const StreamedDot& dot) {
   const int64_t row = dot.terms_last ? kLineBytes : dot.columns * dot.bits / 8;
   const int64_t stride = (dot.terms_last ? dot.k : dot.n) * dot.bits / 8;
-  return to_real(kLineBytes - std::gcd(std::gcd(row, stride), kLineBytes)) / to_real(row);
+  return as_real(kLineBytes - std::gcd(std::gcd(row, stride), kLineBytes)) / as_real(row);
 }
 
 int64_t waves_of(const std::vector<StreamedDot>& dots, const CostModel& costs) {
@@ -59,20 +55,20 @@ int64_t waves_of(const std::vector<StreamedDot>& dots, const CostModel& costs) {
 
 // After the previous kernel has ended. A first wave has filled its rings by then.
 double microseconds_of(const std::vector<StreamedDot>& dots, const CostModel& costs) {
-  const double waves = to_real(waves_of(dots, costs));
+  const double waves = as_real(waves_of(dots, costs));
   double unread = 0;
   double longest = 0;
   for (const StreamedDot& dot : dots) {
-    const double all = to_real(dot.warps * dot.step_bytes() * dot.steps());
-    const double late = all - to_real(dot.warps * dot.step_bytes() * dot.slots) / waves;
-    unread += to_real(dot.blocks()) * late;
-    const double lhs = to_real(2 * dot.matrices * dot.m * dot.block_terms());
+    const double all = as_real(dot.warps * dot.step_bytes() * dot.steps());
+    const double late = all - as_real(dot.warps * dot.step_bytes() * dot.slots) / waves;
+    unread += as_real(dot.blocks()) * late;
+    const double lhs = as_real(2 * dot.matrices * dot.m * dot.block_terms());
     const double multiplying =
-        costs.issue(to_real(dot.matrices * dot.columns * dot.block_terms()) *
+        costs.issue(as_real(dot.matrices * dot.columns * dot.block_terms()) *
                     (dot.bits == 16 ? kInstructionsOfAWeight : kInstructionsOfACode)) *
         (dot.warps > 8 ? kTimeWithTwiceTheWarps : 1);
     const double parts =
-        to_real(dot.m * dot.columns *
+        as_real(dot.m * dot.columns *
                 (dot.warps + (dot.split > 1 ? kSlownessOfSending * dot.matrices : 0)));
     longest = std::max(
         longest, costs.through_cache(lhs + all * unwanted_share(dot) / 2 + kExposedLoading * late) +
@@ -80,7 +76,7 @@ double microseconds_of(const std::vector<StreamedDot>& dots, const CostModel& co
   }
   const double meeting = dots[0].split > 1
                              ? costs.prices().cluster_barrier / 2 +
-                                   costs.cycles(kMeetingCyclesPerBlock * to_real(dots[0].split))
+                                   costs.cycles(kMeetingCyclesPerBlock * as_real(dots[0].split))
                              : 0;
   return costs.through_memory(unread) + waves * (longest + meeting);
 }
@@ -97,7 +93,7 @@ bool choose(std::vector<StreamedDot>& dots, const Machine& machine, bool takes_a
       dot.columns = 16 * fragments;
     }
     const bool is_alone = waves_of(tried, costs) == 1;
-    const double share = takes_all ? 1 : is_alone ? kShareAlone : kShareInPairs;
+    const double share = takes_all ? 1 : is_alone ? kStreamingShare : kShareInPairs;
     const bool all_fit = std::ranges::all_of(tried, [&](StreamedDot& dot) {
       // A row of a tile is whole sectors of 32 bytes.
       return (dot.terms_last || fragments % dot.packing() == 0) &&
@@ -127,16 +123,16 @@ bool choose_streamed_tiles(std::vector<StreamedDot>& dots, const Machine& machin
 
 bool beats_the_library(const StreamedDot& dot, const Machine& machine) {
   const CostModel costs(machine);
-  const double bytes = to_real(dot.batch * dot.n * dot.k * dot.bits / 8);
+  const double bytes = as_real(dot.batch * dot.n * dot.k * dot.bits / 8);
   // Each block reads the lhs again, which is so much beside its weights.
-  const double lhs_share = to_real(16 * dot.m) / to_real(dot.columns * dot.bits);
+  const double lhs_share = as_real(16 * dot.m) / as_real(dot.columns * dot.bits);
   if (dot.m > kMostRowsBesideALibrary) return false;
   if (waves_of({dot}, costs) > 1) {
     return dot.k >= kLeastTermsForARow * dot.m && lhs_share <= kMostShareOfLhs &&
            (!dot.terms_last || dot.steps() >= kLeastStepsOverTerms);
   }
   // With few columns, too few multiprocessors would read. Others split the sum further.
-  return costs.through_cache(bytes * (1 + unwanted_share(dot) / 4) / to_real(dot.blocks())) <=
+  return costs.through_cache(bytes * (1 + unwanted_share(dot) / 4) / as_real(dot.blocks())) <=
          std::max(costs.through_memory(bytes), costs.spread(0, bytes)) + costs.kernel_boundary();
 }
 

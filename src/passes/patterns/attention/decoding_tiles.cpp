@@ -16,10 +16,6 @@ constexpr double kInstructionsOfAFeature = 6;
 constexpr double kSlowdownApart = 1.4;
 // Many smaller heads are quicker apart, since a block would do little but start and add up.
 constexpr int64_t kLeastHeadBytes = 16 << 10;
-// The rest stays L1 cache, without which too few loads can be under way.
-constexpr double kShareOfSharedMemory = 0.71;
-
-double as_real(int64_t number) { return static_cast<double>(number); }
 
 // False if not even one fits.
 bool choose_slots(FlashAttention& attention, int64_t features, int64_t kept_terms,
@@ -27,8 +23,7 @@ bool choose_slots(FlashAttention& attention, int64_t features, int64_t kept_term
   const auto sizes = [&] { return DecodingSizes(attention, features, kept_terms); };
   attention.slots = 2 * sizes().steps;
   attention.slots = std::min(attention.slots, machine.shared_bytes / sizes().slot_bytes + 1);
-  while (attention.slots > 1 &&
-         as_real(sizes().bytes) > kShareOfSharedMemory * machine.shared_bytes)
+  while (attention.slots > 1 && as_real(sizes().bytes) > kStreamingShare * machine.shared_bytes)
     --attention.slots;
   return sizes().bytes <= machine.shared_bytes;
 }
