@@ -58,7 +58,7 @@ std::optional<Plan> plan_of(const Lowering& lowered, const LibraryChoices& choic
   clock.finished("fuse");
   fusion::join_attention(program.entry, program.privates, target.machine());
   fusion::join_heads(program.entry, program.privates, costs);
-  fusion::repeat_small_stages(program.entry, program.privates, costs);
+  fusion::repeat_small_stages(program.entry, program.privates, target.machine());
   clock.finished("join_stages");
   fusion::schedule(program.entry);
   fusion::postpone_updates(program.entry, program.privates, target.multiprocessors());

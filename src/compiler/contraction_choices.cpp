@@ -21,7 +21,7 @@ constexpr double kMostMicrosecondsOfBatches = 12;
 constexpr int64_t kShortSumBytes = 2 * kernel::kSharedLineBytes;
 // With fewer, the smaller tiles of contractions fill the card better.
 constexpr int64_t kFlashRowsPerMultiprocessor = 32;
-// A step of a streamed dot for one warp. Less is quicker as a reduction or a small contraction.
+// A step of a streamed dot, for one warp of each. A smaller product takes as long as its launch.
 constexpr int64_t kStreamedWeightsPerMultiprocessor = 2048;
 // A multiprocessor should hold so many blocks of a split sum, so that some are always loading.
 constexpr int64_t kResidentParts = 6;

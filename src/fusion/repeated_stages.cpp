@@ -16,7 +16,8 @@ constexpr int64_t kMostSharedBytes = 48 << 10;
 constexpr double kMostInstructionsPerThread = 800;
 
 bool pays(const stages::Stage& small, const stages::Stage& user,
-          const stages::PrivateValues& privates, const CostModel& costs) {
+          const stages::PrivateValues& privates, const Machine& machine) {
+  const CostModel costs(machine);
   if (small.kind != stages::Stage::Kind::kRowReduce || small.elements > kMostElements) return false;
   // Scattered loads are quick only when they are spread over many multiprocessors.
   for (const Value* input : small.inputs) {
@@ -31,10 +32,13 @@ bool pays(const stages::Stage& small, const stages::Stage& user,
   const kernel::StageCode first =
       stages::emit_stage(small, privates, {multiprocessors, second.threads},
                          stages::feeder_tiling(small, second.threads));
-  int64_t bytes =
-      std::max(first.shared_bytes, user.contraction != nullptr ? 0 : second.shared_bytes);
-  for (const Value* output : small.outputs) bytes += round_up(output->type.bytes(), 16);
+  // A dot's rings fill while the small stage runs.
+  const int64_t rings = user.contraction != nullptr ? second.shared_bytes : 0;
+  int64_t bytes = std::max<int64_t>(first.shared_bytes, second.shared_bytes - rings);
+  for (const Value* output : small.outputs)
+    bytes += round_up(output->type.bytes(), kernel::kSharedLineBytes);
   return first.tiles == 1 && bytes <= kMostSharedBytes &&
+         rings + bytes + 2 * kernel::kSharedLineBytes <= machine.shared_bytes &&
          first.instructions <= kMostInstructionsPerThread &&
          costs.issue(first.instructions * static_cast<double>(first.threads * waves)) <=
              costs.kernel_boundary();
@@ -65,15 +69,17 @@ bool feeds_streamed_dots(const Step& producer, const Step& user) {
 }  // namespace
 
 void repeat_small_stages(Steps& steps, const stages::PrivateValues& privates,
-                         const CostModel& costs) {
+                         const Machine& machine) {
   for (Step& step : steps.steps) {
-    for (Steps& nested : step.regions) repeat_small_stages(nested, privates, costs);
+    for (Steps& nested : step.regions) repeat_small_stages(nested, privates, machine);
   }
   const Users users(steps);
   for (Step& step : steps.steps) {
     Step* user = is_lone_reduction(step) ? users.only_of(step) : nullptr;
     if (user != nullptr && (is_lone_reduction(*user) || feeds_streamed_dots(step, *user)) &&
-        pays(step.stages[0], user->stages[0], privates, costs)) {
+        std::ranges::all_of(user->stages, [&](const stages::Stage& one) {
+          return pays(step.stages[0], one, privates, machine);
+        })) {
       feed_each(*user, step);
     }
   }

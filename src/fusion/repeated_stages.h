@@ -5,10 +5,10 @@
 
 namespace reprise::fusion {
 
-// A small reduction of rows whose only user is another reduction, such as a layer norm before a
-// product with a vector, moves into that one's kernel. Every block repeats it, which takes less
-// time than a kernel of its own.
+// A small reduction of rows whose only user is another reduction or streamed dots, such as a layer
+// norm before a product with a vector, moves into that one's kernel. Every block repeats it, which
+// takes less time than a kernel of its own.
 void repeat_small_stages(Steps& steps, const stages::PrivateValues& privates,
-                         const CostModel& costs);
+                         const Machine& machine);
 
 }  // namespace reprise::fusion

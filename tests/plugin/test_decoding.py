@@ -3,6 +3,7 @@
 import functools
 import itertools
 import random
+import re
 
 import jax
 import jax.numpy as jnp
@@ -137,6 +138,22 @@ def test_projections_of_one_input_share_a_kernel(scale, rows):
     found, compiled = run(project, x, *weights)
     assert kernels(compiled, "streamed_dot") == 2
     jax.tree.map(assert_array_equal, found, on_cpu(project, x, *weights))
+
+
+@pytest.mark.parametrize("n", [128, 384, 640])
+def test_a_norm_joins_a_product_only_if_shared_memory_holds_both(on_gpu, n):
+    def project(x, codes, scales):
+        weights = (codes.astype(BF16) * scales).reshape(4096, n)
+        return exact_dot("mk,kn->mn", x * x.max(), weights)
+
+    x, codes = whole(1, 4096, dtype=BF16, below=2), whole(128, 32, n, dtype=jnp.int4)
+    args = x, codes, whole(128, 1, n, dtype=BF16, below=2)
+    found, compiled = run(project, *args)
+    most = 227 if on_gpu else 64
+    assert all(
+        float(size) <= most for size in re.findall(r"([\d.]+) KiB shared", compiled.as_text())
+    )
+    assert_array_equal(found, on_cpu(project, *args))
 
 
 def test_products_of_one_input_may_depend_on_each_other(scale):

@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t kAtomicVectorBytes = 16;
 constexpr int64_t kLongestRun = 8;
 // A thread gets a run only once there are so many threads on each multiprocessor.
-constexpr int64_t kBusyThreads = 512;
+constexpr int64_t kThreadsBeforeRuns = 512;
 constexpr int64_t kMostPrivateBytes = 40 << 10;
 // A private copy must take so many updates for each of its elements to pay for clearing and adding.
 constexpr int64_t kLeastCrowding = 4;
@@ -44,7 +44,7 @@ void lay_out(Op& op, const Machine& machine) {
   const bool is_private = adds && machine.quick_barriers && bit_width(whole.dtype) >= 32 &&
                           whole.bytes() <= kMostPrivateBytes &&
                           blocks > machine.multiprocessors / 8;
-  const int64_t vectors = updates / (machine.multiprocessors * kBusyThreads);
+  const int64_t vectors = updates / (machine.multiprocessors * kThreadsBeforeRuns);
   const int64_t width = is_private || vectors == 0 ? 1 : vector_width(op, adds, machine);
   if (is_private) op.attributes.set("private_copies", blocks);
   op.attributes.set("width", width);

@@ -14,9 +14,9 @@ namespace {
 
 // A step for each warp of a block, and a line of each row.
 constexpr int64_t kLeastTerms = 256;
-constexpr int64_t kLeastColumns = 64;
+constexpr int64_t kLeastStreamedColumns = 64;
 // Two sectors. Shorter rows would waste most of what memory gives.
-constexpr int64_t kLeastRowBytes = 64;
+constexpr int64_t kLeastStoredRowBytes = 64;
 
 // As [batch, groups, terms, columns].
 Value* by_groups(Builder& builder, Value* factors, const Side& weights, int64_t group) {
@@ -56,7 +56,8 @@ Value* arranged_codes(Builder& builder, Value* codes, const Side& weights, Strea
   dot.bits = stored != nullptr ? 4 : 8 * storage_bytes(dot.code);
   if (stored == nullptr) stored = as_addressed(builder, codes);
   const int64_t row_bits = weights.value->type.dims.back() * dot.bits;
-  const bool has_long_rows = row_bits % (8 * kVectorBytes) == 0 && row_bits >= 8 * kLeastRowBytes;
+  const bool has_long_rows =
+      row_bits % (8 * kVectorBytes) == 0 && row_bits >= 8 * kLeastStoredRowBytes;
   return stored != nullptr && has_long_rows && lies_in_vectors(stored) ? stored : nullptr;
 }
 
@@ -80,7 +81,7 @@ Value* as_streamed(Builder& builder, const Op& op, const Machine& machine, int64
   if ((dtype != DType::kBF16 && dtype != DType::kF16) || weights.value->type.dtype != dtype ||
       (type.dtype != dtype && type.dtype != DType::kF32) || type.elements() == 0 ||
       dot.m > StreamedDot::kMostRows || dot.n * dot.k < least_weights || dot.k % 8 != 0 ||
-      dot.k < kLeastTerms || dot.n < kLeastColumns ||
+      dot.k < kLeastTerms || dot.n < kLeastStreamedColumns ||
       contains(weights.batch, weights.value->type.rank() - 1)) {
     return nullptr;
   }

@@ -190,10 +190,12 @@ class FlashAttentionStage : AttentionWarp {
   // For the upper row and then the lower.
   Exprs argument_values(size_t argument, const Index& tile, const Index& step,
                         const std::vector<Place>& columns) {
-    const auto [kind, index] = attention_.origins[argument];
-    if (kind != FlashAttention::Origin::Kind::kProduct) return given_values(argument, columns);
+    const FlashAttention::Origin origin = attention_.origins[argument];
+    if (origin.kind != FlashAttention::Origin::Kind::kProduct)
+      return given_values(argument, columns);
     return products(argument, [&](const Index& row, const Index& run) {
-      const Index first = shared_row(op_.operands[index + 1], tile, step * kFlashChunk + row);
+      const Index first =
+          shared_row(op_.operands[origin.index + 1], tile, step * kFlashChunk + row);
       return expr("worker.shared + {}", offset_value(code_, first + run * kRunBytes));
     });
   }

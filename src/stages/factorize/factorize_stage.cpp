@@ -8,9 +8,9 @@
 namespace reprise::stages {
 namespace {
 
-constexpr int64_t kMostThreads = 1024;
+constexpr int64_t kMostThreadsOfAMatrix = 1024;
 constexpr int64_t kLeastElementsOfAThread = 4;
-constexpr int64_t kLoadsInFlight = 8;
+constexpr int64_t kLoadsTogether = 8;
 constexpr double kTypicalSweeps = 8;
 // Of a step or a round: what every thread waits for, and what each element takes.
 constexpr double kInstructionsOfAStep = 120;
@@ -97,7 +97,7 @@ class FactorizeStage {
     if (kind_ == Factorization::kCholesky) {
       const int64_t wanted =
           next_power_of_two(ceil_div(rows_ * columns_ * storage_bytes(stack_.dtype), 256));
-      return std::clamp<int64_t>(wanted, kWarpThreads, kMostThreads / 2);
+      return std::clamp<int64_t>(wanted, kWarpThreads, kMostThreadsOfAMatrix / 2);
     }
     if (is_bisection(kind_))
       return std::clamp<int64_t>(next_power_of_two(columns_), kWarpThreads, kMapThreads);
@@ -105,7 +105,8 @@ class FactorizeStage {
     const int64_t wanted = next_power_of_two(ceil_div(rows_ * columns_, kLeastElementsOfAThread));
     const int64_t least = wanted / (is_jacobi(kind_) ? 4 : 16);
     // Rows in registers take more of those than the largest block has.
-    const int64_t most = is_by_reflections(kind_) ? kMostThreads / 2 : kMostThreads;
+    const int64_t most =
+        is_by_reflections(kind_) ? kMostThreadsOfAMatrix / 2 : kMostThreadsOfAMatrix;
     return std::clamp<int64_t>(std::clamp(next_power_of_two(room), least, wanted), kWarpThreads,
                                most);
   }
@@ -120,7 +121,7 @@ class FactorizeStage {
 
   void load(const Index& matrix) {
     const int64_t count = rows_ * columns_;
-    writer_.strided_loop(writer_.thread(), threads_, count, writer_.unrolling(1, kLoadsInFlight),
+    writer_.strided_loop(writer_.thread(), threads_, count, writer_.unrolling(1, kLoadsTogether),
                          [&](const std::vector<Place>& places) {
                            Indices offsets;
                            for (const Place& place : places)
@@ -171,7 +172,7 @@ class FactorizeStage {
     const DType dtype = output->type.dtype;
     const int64_t count = output->type.elements() / stack_.dims[0];
     writer_.strided_loop(
-        writer_.thread(), threads_, count, kLoadsInFlight, [&](const std::vector<Place>& places) {
+        writer_.thread(), threads_, count, kLoadsTogether, [&](const std::vector<Place>& places) {
           for (const Place& place : places) {
             code_.when(place.valid, [&] {
               code_.store(
