@@ -1,4 +1,4 @@
-"""The kernels of a decoder: products of few rows with many weights, and attention for few queries."""
+"""A decoder's kernels: products of few rows with many weights, and attention for few queries."""
 
 import functools
 import itertools
