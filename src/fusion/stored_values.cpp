@@ -7,6 +7,7 @@
 #include "ir/contraction.h"
 #include "ir/flash_attention.h"
 #include "ir/queries.h"
+#include "ir/streamed_dot.h"
 #include "stages/elements/windowed_elements.h"
 #include "stages/stage_kinds.h"
 
@@ -163,8 +164,11 @@ class Chooser {
           op->operands[0]->type.elements() <= options_.small_stage)
         store_what_is_dear_to_repeat(op->operands[0], kMostLhsCost);
       if (op->kind == OpKind::kStreamedDot) {
-        for (const Value* operand : op->operands)
-          store_what_is_dear_to_repeat(operand, operand == op->operands[0] ? 0 : kMostRhsCost);
+        const int64_t operands_of_a_matrix = 1 + StreamedDot::of(*op).tables();
+        for (int64_t i = 0; i < std::ssize(op->operands); ++i) {
+          const bool is_table = i > 0 && (i - 1) % operands_of_a_matrix > 0;
+          store_what_is_dear_to_repeat(op->operands[i], is_table ? kMostRhsCost : 0);
+        }
         continue;
       }
       if (op->kind == OpKind::kFlashAttention) {

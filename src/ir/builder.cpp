@@ -73,6 +73,11 @@ void rewrite_region(Region& region, const Rule& rule, Reach reach, ValueMap& map
 
 }  // namespace
 
+bool Builder::has_added(const Op& op) const {
+  return std::any_of(region_.ops.rbegin(), region_.ops.rend(),
+                     [&](const auto& own) { return own.get() == &op; });
+}
+
 Values Builder::insert(std::unique_ptr<Op> op) {
   if (rule_ != nullptr) {
     const Location outer = std::exchange(location_, op->location);

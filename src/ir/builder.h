@@ -25,6 +25,9 @@ class Builder {
   // Stamped on the ops made from now on.
   void set_location(Location location) { location_ = location; }
 
+  // Or else the op lies outside the region, as in front of its loop.
+  bool has_added(const Op& op) const;
+
   // Takes over an op. It stays alive with the builder even if the rule replaces it.
   Values insert(std::unique_ptr<Op> op);
   Values add(OpKind kind, Values operands, const std::vector<TensorType>& types,

@@ -7,6 +7,18 @@
 
 namespace reprise::inline ir {
 
+// How the two nibbles of a byte become elements.
+struct NibbleOrder {
+  // So many elements in a row take the first nibble of their bytes, and as many then the second.
+  // With 0, each has a byte of its own.
+  int64_t stride = 0;
+  bool high_first = false;
+  // What is subtracted from each.
+  int64_t bias = 0;
+
+  bool operator==(const NibbleOrder&) const = default;
+};
+
 // What a `streamed_dot` op computes: for each of its results, lhs[batch, m, k] times weights,
 // summed in f32. So few rows leave it bound by reading the weights.
 //
@@ -21,10 +33,11 @@ struct StreamedDot {
   int64_t n = 1;
   int64_t k = 1;
   int64_t matrices = 1;
-  // The type of lhs, or an integer of 8 or 4 bits.
+  // The type of lhs, FP8, or an integer of 8 or 4 bits.
   DType code = DType::kBF16;
   // What a code takes in memory. With 4, the operand holds bytes, and its last axis is halved.
   int64_t bits = 16;
+  NibbleOrder nibbles;
   bool terms_last = false;
   // 0 without scales.
   int64_t group = 0;
@@ -63,11 +76,13 @@ struct StreamedDot {
   Attributes attributes() const {
     return {{"sizes", Dims{batch, m, n, k}},
             {"codes", Dims{static_cast<int64_t>(code), bits, terms_last, group, has_zeros}},
+            {"nibbles", Dims{nibbles.stride, nibbles.high_first, nibbles.bias}},
             {"tiles", Dims{columns, split, warps, slots}}};
   }
   static StreamedDot of(const Op& op) {
     const Dims& sizes = op.attributes.dims("sizes");
     const Dims& codes = op.attributes.dims("codes");
+    const Dims& nibbles = op.attributes.dims("nibbles");
     const Dims& tiles = op.attributes.dims("tiles");
     return {.batch = sizes[0],
             .m = sizes[1],
@@ -76,6 +91,7 @@ struct StreamedDot {
             .matrices = std::ssize(op.results),
             .code = static_cast<DType>(codes[0]),
             .bits = codes[1],
+            .nibbles = {nibbles[0], nibbles[1] != 0, nibbles[2]},
             .terms_last = codes[2] != 0,
             .group = codes[3],
             .has_zeros = codes[4] != 0,

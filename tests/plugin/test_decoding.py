@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from jax import lax
 from numpy.testing import assert_allclose, assert_array_equal
-from operation_checks import BF16, RNG, on_cpu, run, temporaries, whole
+from operation_checks import BF16, FP8, RNG, on_cpu, run, temporaries, whole
 
 pytestmark = pytest.mark.usefixtures("like_a_gpu")
 F16, F32 = np.float16, np.float32
@@ -102,6 +102,152 @@ def test_quantised_weights_are_rounded_as_the_program_rounds_them(
     x = whole(rows, k, dtype=dtype)
     sums = x.astype(F32) @ expected
     assert_allclose(compiled(x, codes, zeros, scales), sums, atol=1e-5 * abs(sums).max())
+
+
+@pytest.mark.parametrize("formula", ["mk,kn->mn", "mk,nk->mn"])
+@pytest.mark.parametrize("dtype", [BF16, F16])
+@pytest.mark.parametrize("code", [FP8, jnp.float8_e5m2])
+def test_every_number_of_fp8_is_streamed_as_it_is(scale, code, dtype, formula):
+    # Each column has one code that is not zero, so that a NaN spoils no other.
+    k, n = 256, 256 * scale
+    codes = np.zeros((k, n), np.uint8)
+    codes[np.arange(n) * 7 % k, np.arange(n)] = np.arange(n) % 256
+    weights = (codes if formula == "mk,kn->mn" else codes.T.copy()).view(code)
+    x = np.ones((3, k), dtype)
+    found, compiled = run(lambda x, w: exact_dot(formula, x, w.astype(dtype)), x, weights)
+    assert kernels(compiled, "streamed_dot") == 1
+    assert_array_equal(found, np.broadcast_to(codes.max(0).view(code).astype(F32), (3, n)))
+
+
+def signed(byte):
+    return byte.astype(np.int8)
+
+
+# Each gives the two numbers of a byte.
+NIBBLES = {
+    "masks": lambda byte: (byte & 15, byte >> 4),
+    "high first": lambda byte: (byte // 16, byte % 16),
+    "biased": lambda byte: (signed(byte & 15) - 8, signed(byte >> 4 & 15) - 8),
+    "signed": lambda byte: (signed(byte) << 4 >> 4, signed(byte) >> 4),
+    "floats": lambda byte: ((byte & 15).astype(BF16) - 7, (byte >> 4).astype(BF16) - 7),
+}
+# Each puts them along an axis.
+JOINS = {
+    "neighbours": lambda pair, axis: jnp.stack(pair, axis + 1),
+    "halves": jnp.concatenate,
+    "halves of groups": lambda pair, axis: jnp.concatenate(
+        [one.reshape(*one.shape[:axis], -1, 32, *one.shape[axis + 1 :]) for one in pair], axis + 1
+    ),
+}
+
+
+def check_unpacked_product(scale, unpack, axis, terms_last, streams=True):
+    k, n = 512, 128 * scale
+    shape = [n, k] if terms_last else [k, n]
+    packed = RNG.integers(0, 256, np.array(shape) // (1 + np.eye(2, dtype=int)[axis]), np.uint8)
+
+    def multiply(x, packed, scales):
+        codes = unpack(packed).reshape(shape).astype(BF16)
+        grouped = (codes.T if terms_last else codes).reshape(-1, 64, n) * scales
+        return exact_dot("mk,kn->mn", x, grouped.reshape(k, n))
+
+    def multiply_as_stored(x, packed, scales):
+        grouped = unpack(packed).astype(BF16).reshape(n, -1, 64) * scales.transpose(2, 0, 1)
+        return exact_dot("mk,nk->mn", x, grouped.reshape(n, k))
+
+    args = whole(3, k, dtype=BF16), packed, whole(k // 64, 1, n, dtype=BF16, below=3)
+    found, compiled = run(multiply_as_stored if terms_last else multiply, *args)
+    assert_array_equal(found, on_cpu(multiply, *args))
+    is_one_kernel = kernels(compiled, "streamed_dot") == 1 and temporaries(compiled) < packed.size / 2
+    assert is_one_kernel == streams
+
+
+@pytest.mark.parametrize("terms_last", [False, True])
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize(
+    ("nibbles", "join"),
+    [*((name, "neighbours") for name in NIBBLES), *zip(NIBBLES, [*JOINS][1:] * 2, strict=False)],
+)
+def test_nibbles_that_the_program_unpacks_are_streamed(scale, nibbles, join, axis, terms_last):
+    def unpack(packed):
+        return JOINS[join](NIBBLES[nibbles](packed), axis)
+
+    check_unpacked_product(scale, unpack, axis, terms_last)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("shifts", [lambda: np.array([4, 0]), lambda: jnp.arange(2) * 4])
+def test_nibbles_may_be_unpacked_by_a_vector_of_shifts(scale, shifts, axis):
+    def unpack(packed):
+        distances = shifts().reshape(2, *[1] * (1 - axis))
+        return (jnp.expand_dims(packed, axis + 1).astype(np.int32) >> distances & 15) - 8
+
+    check_unpacked_product(scale, unpack, axis, terms_last=False)
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        lambda byte: (byte & 15, byte >> 3),
+        lambda byte: (byte & 15, byte[::-1] >> 4),
+        lambda byte: ((byte & 15) - 8, (byte >> 4) - 8),
+        lambda byte: (signed(byte & 15) - 8, signed(byte >> 4) - 7),
+        lambda byte: ((byte & 15).astype(BF16) + 0.25, (byte >> 4).astype(BF16) + 0.25),
+    ],
+)
+def test_what_only_resembles_nibbles_is_computed_as_written(scale, pair):
+    check_unpacked_product(scale, lambda packed: jnp.stack(pair(packed), 1), 0, False, False)
+
+
+def test_zeros_may_be_subtracted_as_integers(scale):
+    def multiply(x, codes, zeros):
+        weights = (codes.astype(np.int32) - zeros.astype(np.int32)).astype(BF16)
+        return exact_dot("mk,kn->mn", x, weights.reshape(256, -1))
+
+    codes = RNG.integers(0, 256, (4, 64, 128 * scale), np.uint8)
+    args = whole(2, 256, dtype=BF16), codes, whole(4, 1, 128 * scale, dtype=np.int8, below=128)
+    found, compiled = run(multiply, *args)
+    assert kernels(compiled, "streamed_dot") == 1
+    wide = (codes.astype(np.int32) - args[2]).astype(BF16).astype(F32)
+    assert_array_equal(found, args[0].astype(F32) @ wide.reshape(256, -1))
+
+
+def test_weights_that_are_rounded_before_a_loop_are_streamed(scale):
+    def decode(x, w):
+        def step(x, _):
+            y = exact_dot("mk,kn->mn", x, w.astype(BF16))
+            return (y[:, :2048] % 4).astype(BF16), y
+
+        return lax.scan(step, x, length=2)[1]
+
+    args = whole(2, 2048, dtype=BF16), whole(2048, 8192 if scale > 1 else 2048, below=2)
+    found, compiled = run(decode, *args)
+    assert kernels(compiled, "streamed_dot") == 1
+    assert_array_equal(found, on_cpu(decode, *args))
+
+
+GATED = {
+    "halves": lambda x, w, s: jnp.split(exact_dot("mk,kn->mn", x, w), 2, -1),
+    "scaled": lambda x, w, s: jnp.split(exact_dot("mk,kn->mn", x, w) * s + 1, 2, -1)[::-1],
+    "transposed": lambda x, w, s: jnp.split(exact_dot("mk,kn->mn", x, w.reshape(-1, 512).T), 2, 1),
+    "stacked": lambda x, w, s: jnp.unstack(
+        exact_dot("mk,cnk->mcn", x, w.reshape(2, -1, 512)), axis=1
+    ),
+}
+
+
+@pytest.mark.parametrize("spelling", GATED)
+@pytest.mark.parametrize(("rows", "dtype"), [(1, F32), (1, BF16), (6, BF16)])
+def test_a_gated_unit_of_one_matrix_is_one_kernel(scale, rows, dtype, spelling):
+    def unit(*args):
+        gate, values = GATED[spelling](*args)
+        return jax.nn.relu(gate) * values
+
+    x, w = whole(rows, 512, dtype=dtype, below=2), whole(512, 192 * scale, dtype=dtype, below=2)
+    args = x, w, whole(192 * scale)
+    found, compiled = run(unit, *args)
+    assert kernels(compiled, "map") == 0
+    assert_array_equal(found, on_cpu(unit, *args))
 
 
 @pytest.mark.parametrize("code", [BF16, np.int8, jnp.int4])

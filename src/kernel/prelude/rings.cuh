@@ -100,36 +100,58 @@ RP_FUNCTION u32 rp_pair_fma(u32 a, u32 b, u32 c) {
 
 #endif
 
+// Adding these changes nothing.
+static constexpr u32 kRpMinusZeros = 0x80008000u;
+
 template <RpOperands kOperands>
 RP_FUNCTION u32 rp_pair_difference(u32 a, u32 b) {
   return rp_pair_fma<kOperands>(b, kOperands == kRp_f16 ? 0xBC00BC00u : 0xBF80BF80u, a);
 }
 
-// The integers in the low bits of each half of a word, as a pair of floats. A nibble becomes the
-// low bits of a float, as in rp_widen_bytes.
-template <RpOperands kOperands, int kBits, bool kSigned>
-RP_FUNCTION u32 rp_widen_codes(u32 word) {
-  if (kBits == 4) {
-    const u32 offset = (kOperands == kRp_f16 ? 0x64006400u : 0x43004300u) | kSigned * 0x00080008u;
-    return rp_pair_difference<kOperands>(rp_masked(word, 0x000F000Fu, offset), offset);
-  }
-  if (kSigned) return rp_widen_bytes<kOperands>(word);
+// Each of these takes the codes in the low bits of each half of a word, and gives a pair of floats.
+// A nibble becomes the low bits of a float, as in rp_widen_bytes.
+template <RpOperands kOperands, bool kSigned, u32 kBias>
+RP_FUNCTION u32 rp_widen_nibbles(u32 word) {
+  const u32 offset = (kOperands == kRp_f16 ? 0x64006400u : 0x43004300u) | kSigned * 0x00080008u;
+  return rp_pair_difference<kOperands>(rp_masked(word, 0x000F000Fu, offset),
+                                       offset + kBias * 0x00010001u);
+}
+template <RpOperands kOperands>
+RP_FUNCTION u32 rp_widen_unsigned_bytes(u32 word) {
   const u32 minus_128 = kOperands == kRp_f16 ? 0xD800D800u : 0xC300C300u;
   return rp_pair_difference<kOperands>(rp_widen_bytes<kOperands>(word ^ 0x00800080u), minus_128);
 }
+// It is the upper half of an f16.
+template <RpOperands kOperands>
+RP_FUNCTION u32 rp_widen_e5m2(u32 word) {
+  const u32 pair = word << 8 & 0xFF00FF00u;
+  if (kOperands == kRp_f16) return pair;
+  return rp_narrowed<kOperands>(rp_half_of<kRp_f16>(pair, 0), rp_half_of<kRp_f16>(pair, 1));
+}
+// The exponent and the mantissa move to their places, and a power of two mends the exponent's
+// bias. With ones behind it, a code is a NaN of bf16 just if it is one of its own. So zero times
+// that gives the sign, or NaN.
+template <RpOperands kOperands>
+RP_FUNCTION u32 rp_widen_e4m3(u32 word) {
+  const u32 high = word << 8 | 0x00FF00FFu;
+  const u32 sign = rp_pair_fma<kRp_bf16>(high, 0, kRpMinusZeros);
+  if (kOperands == kRp_f16)
+    return rp_pair_fma<kOperands>((word << 7 & 0x3F803F80u) | sign, 0x5C005C00u, kRpMinusZeros);
+  return rp_pair_fma<kOperands>((word << 4 & 0x07F007F0u) | sign, 0x7B807B80u, kRpMinusZeros);
+}
 
 // Each gives (codes - zero) * scale, rounded as the program does: at each step, or from f32 at the
-// end. In the first, a zero or a scale fills both halves of its word.
+// end. In the first, zeros and scales are pairs too.
 template <RpOperands kOperands, bool kHasZero>
 RP_FUNCTION u32 rp_dequantize(u32 codes, u32 zero, u32 scale) {
   if (kHasZero) codes = rp_pair_difference<kOperands>(codes, zero);
-  return rp_pair_fma<kOperands>(codes, scale, 0x80008000u);
+  return rp_pair_fma<kOperands>(codes, scale, kRpMinusZeros);
 }
 template <RpOperands kOperands, bool kHasZero>
-RP_FUNCTION u32 rp_dequantize_in_f32(u32 codes, u32 zero, u32 scale) {
-  const float offset = kHasZero ? rp_f32(zero) : 0.0f;
-  return rp_narrowed<kOperands>((rp_half_of<kOperands>(codes, 0) - offset) * rp_f32(scale),
-                                (rp_half_of<kOperands>(codes, 1) - offset) * rp_f32(scale));
+RP_FUNCTION u32 rp_dequantize_in_f32(u32 codes, u32 zero0, u32 scale0, u32 zero1, u32 scale1) {
+  return rp_narrowed<kOperands>(
+      (rp_half_of<kOperands>(codes, 0) - (kHasZero ? rp_f32(zero0) : 0.0f)) * rp_f32(scale0),
+      (rp_half_of<kOperands>(codes, 1) - (kHasZero ? rp_f32(zero1) : 0.0f)) * rp_f32(scale1));
 }
 
 // Eight terms, each paired with the one kApart further on, as the halves of a word pair codes.

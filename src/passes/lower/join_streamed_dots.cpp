@@ -4,14 +4,13 @@
 
 #include "ir/builder.h"
 #include "ir/queries.h"
+#include "passes/lower/gated_units.h"
 #include "passes/lower/streamed_tiles.h"
 #include "passes/passes.h"
 
 namespace reprise::passes {
 namespace {
 
-// Between a gate's product and the op at which it meets the other: a scale, a bias and a GELU.
-constexpr int kMostGateSteps = 16;
 // The products that share a kernel.
 constexpr size_t kMostSiblings = 4;
 
@@ -24,7 +23,6 @@ class SiblingDots {
     std::unordered_map<const Value*, size_t> numbers;
     for (const auto& op : region_.ops) {
       int depth = 0;
-      for (const Value* operand : op->operands) users_[operand].push_back(op.get());
       for (const Value* used : values_used_by(*op)) depth = std::max(depth, depths_[used->op]);
       depths_[op.get()] = depth + (op->kind == OpKind::kStreamedDot ? 1 : 0);
       if (op->kind != OpKind::kStreamedDot) continue;
@@ -43,22 +41,6 @@ class SiblingDots {
   }
 
  private:
-  // The maps that follow it.
-  std::unordered_set<const Op*> epilogue_of(const Op& dot) {
-    std::unordered_set<const Op*> found;
-    std::vector<const Op*> front = {&dot};
-    for (int step = 0; step < kMostGateSteps; ++step) {
-      for (const Op* op : std::exchange(front, {})) {
-        for (const Op* user : users_[op->result()]) {
-          const bool keeps_order =
-              has_trait(user->kind, kElementwise) || user->kind == OpKind::kReshape;
-          if (keeps_order && found.insert(user).second) front.push_back(user);
-        }
-      }
-    }
-    return found;
-  }
-
   bool pair(const std::vector<Op*>& ops) {
     const Op& first = *ops[0];
     const Op& second = *ops[1];
@@ -68,12 +50,9 @@ class SiblingDots {
     };
     if (ops.size() != 2 || tiled[0] != StreamedDot::of(second) || dtypes(first) != dtypes(second))
       return false;
-    const std::unordered_set<const Op*> maps = epilogue_of(first);
     tiled[0].matrices = 2;
-    if (std::ranges::none_of(epilogue_of(second), [&](auto* op) { return maps.contains(op); }) ||
-        !choose_streamed_tiles(tiled, machine_)) {
+    if (!units_.meet(first.result(), second.result()) || !choose_streamed_tiles(tiled, machine_))
       return false;
-    }
     Builder builder(region_);
     builder.set_location(first.location);
     Values operands = first.operands;
@@ -94,7 +73,7 @@ class SiblingDots {
 
   Region& region_;
   const Machine& machine_;
-  std::unordered_map<const Value*, std::vector<const Op*>> users_;
+  const GatedUnits units_{region_};
   // The streamed dots on the longest path to an op. Two of one depth cannot wait for each other.
   std::unordered_map<const Op*, int> depths_;
   ValueMap replacements_;
@@ -103,7 +82,10 @@ class SiblingDots {
 }  // namespace
 
 void join_streamed_dots(Region& body, const Machine& machine) {
-  for_each_body(body, [&](Region& region) { SiblingDots(region, machine).join(); });
+  for_each_body(body, [&](Region& region) {
+    const auto streams = [](const auto& op) { return op->kind == OpKind::kStreamedDot; };
+    if (std::ranges::count_if(region.ops, streams) > 1) SiblingDots(region, machine).join();
+  });
 }
 
 }  // namespace reprise::passes

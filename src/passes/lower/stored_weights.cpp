@@ -5,17 +5,34 @@
 #include "ir/contraction.h"
 #include "ir/queries.h"
 #include "machine/machine.h"
+#include "passes/lower/packed_nibbles.h"
 
 namespace reprise::passes {
 namespace {
 
-bool is_code(DType dtype) { return dtype == DType::kI8 || dtype == DType::kU8 || is_nibble(dtype); }
+// Of at most 8 bits, as it was before the program widened it.
+Value* small_integers(Builder& builder, Value* value) {
+  if (is_integer(value->type.dtype) && bit_width(value->type.dtype) <= 8) return value;
+  const Op* op = value->op;
+  if (op == nullptr || op->attributes.has("held") || !is_signed(value->type.dtype)) return nullptr;
+  if (is_view(op->kind)) return repeated_on(builder, *op, small_integers(builder, op->operands[0]));
+  return op->kind == OpKind::kConvert && is_integer(op->operands[0]->type.dtype)
+             ? small_integers(builder, op->operands[0])
+             : nullptr;
+}
 
-// Only the operand's dtype may differ.
-Value* repeated_on(Builder& builder, const Op& view, Value* operand) {
-  if (operand == nullptr) return nullptr;
-  return builder.add_one(view.kind, {operand}, {operand->type.dtype, view.result()->type.dims},
-                         view.attributes);
+// Integers that become floats of this type. A difference of small ones is rounded once either way.
+StoredWeights split_integers(Builder& builder, Value* value, DType dtype) {
+  const auto narrowed = [&](Value* wide) {
+    Value* small = small_integers(builder, wide);
+    return small != nullptr ? small : wide;
+  };
+  const Op* difference = defined_by(value, OpKind::kSubtract);
+  if (difference != nullptr && is_signed(value->type.dtype) && bit_width(value->type.dtype) > 8) {
+    if (Value* zeros = small_integers(builder, difference->operands[1]))
+      return {narrowed(difference->operands[0]), builder.convert(zeros, dtype)};
+  }
+  return {narrowed(value)};
 }
 
 // With `may_narrow`, the arithmetic may be in f32 and rounded at the end.
@@ -23,18 +40,22 @@ std::optional<StoredWeights> dequantised(Builder& builder, Value* value, bool ma
   const Op* op = value->op;
   if (op == nullptr || op->attributes.has("held")) return std::nullopt;
   const auto operand = [&](size_t i) { return dequantised(builder, op->operands[i], false); };
+  if (is_view(op->kind)) {
+    const auto inner = dequantised(builder, op->operands[0], may_narrow);
+    if (!inner) return std::nullopt;
+    return StoredWeights{repeated_on(builder, *op, inner->codes),
+                         repeated_on(builder, *op, inner->zeros),
+                         repeated_on(builder, *op, inner->scales)};
+  }
   switch (op->kind) {
-    case OpKind::kReshape:
-    case OpKind::kTranspose:
-      if (const auto inner = dequantised(builder, op->operands[0], may_narrow)) {
-        return StoredWeights{repeated_on(builder, *op, inner->codes),
-                             repeated_on(builder, *op, inner->zeros),
-                             repeated_on(builder, *op, inner->scales)};
-      }
-      return std::nullopt;
-    case OpKind::kConvert:
-      if (is_code(op->operands[0]->type.dtype)) return StoredWeights{op->operands[0]};
-      return may_narrow && op->operands[0]->type.dtype == DType::kF32 ? operand(0) : std::nullopt;
+    case OpKind::kConcatenate:
+      return as_packed_nibbles(builder, value) ? std::optional(StoredWeights{value}) : std::nullopt;
+    case OpKind::kConvert: {
+      Value* source = op->operands[0];
+      if (is_integer(source->type.dtype)) return split_integers(builder, source, value->type.dtype);
+      if (is_code(source->type.dtype)) return StoredWeights{source};
+      return may_narrow && source->type.dtype == DType::kF32 ? operand(0) : std::nullopt;
+    }
     case OpKind::kSubtract:
       if (const auto inner = operand(0); inner && !inner->zeros && !inner->scales)
         return StoredWeights{inner->codes, op->operands[1]};
@@ -113,6 +134,11 @@ Index stored_offset(const Value* value, Index offset) {
 
 }  // namespace
 
+bool is_code(DType dtype) {
+  return dtype == DType::kI8 || dtype == DType::kU8 || is_nibble(dtype) ||
+         dtype == DType::kF8E4M3FN || dtype == DType::kF8E5M2;
+}
+
 StoredWeights split_weights(Builder& builder, Value* weights) {
   StoredWeights parts = dequantised(builder, weights, true).value_or(StoredWeights{weights});
   if (parts.zeros != nullptr && parts.scales == nullptr)
@@ -128,7 +154,7 @@ Value* as_addressed(Builder& builder, Value* value) {
   if (is_view(op->kind)) return repeated_on(builder, *op, as_addressed(builder, op->operands[0]));
   const bool computes =
       has_trait(op->kind, kElementwise) || (is_indexed(op->kind) && !is_addressable(*op));
-  return computes ? nullptr : value;
+  return computes && builder.has_added(*op) ? nullptr : value;
 }
 
 Value* as_addressed_pairs(Builder& builder, Value* nibbles) {

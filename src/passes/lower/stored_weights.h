@@ -13,10 +13,14 @@ struct StoredWeights {
   Value* scales = nullptr;
 };
 
-// Of a tensor of bf16 or f16. If it is no such expression of small integers, it is its own codes.
+// Whether streaming kernels can widen such elements as they read them.
+bool is_code(DType dtype);
+
+// Of a tensor of bf16 or f16. If it is no such expression of integers or FP8, it is its own codes.
 StoredWeights split_weights(Builder& builder, Value* weights);
 
-// The same tensor, by ops that only choose addresses. Null if its elements are computed.
+// The same tensor, by ops that only choose addresses. Null if the builder's region computes its
+// elements.
 Value* as_addressed(Builder& builder, Value* value);
 // The same for the bytes that hold a tensor's nibbles, two neighbours of its last axis in each.
 Value* as_addressed_pairs(Builder& builder, Value* nibbles);

@@ -4,7 +4,9 @@
 #include "base/nibbles.h"
 #include "index/op_maps.h"
 #include "ir/queries.h"
+#include "passes/lower/gated_units.h"
 #include "passes/lower/library_dots.h"
+#include "passes/lower/packed_nibbles.h"
 #include "passes/lower/stored_weights.h"
 #include "passes/lower/streamed_tiles.h"
 #include "passes/passes.h"
@@ -47,14 +49,29 @@ bool add_factors(Builder& builder, const StoredWeights& parts, const Side& weigh
   return false;
 }
 
+Value* stored_codes(Builder& builder, Value* codes, StreamedDot& dot) {
+  dot.code = codes->type.dtype;
+  dot.bits = 4;
+  if (Value* pairs = is_nibble(dot.code) ? as_addressed_pairs(builder, codes) : nullptr)
+    return pairs;
+  if (const std::optional<PackedNibbles> nibbles = as_packed_nibbles(builder, codes)) {
+    dot.code = nibbles->code;
+    dot.nibbles = nibbles->order;
+    codes = nibbles->bytes;
+  }
+  if (dot.nibbles.stride != 1) {
+    dot.bits = 8 * storage_bytes(dot.code);
+    return as_addressed(builder, codes);
+  }
+  const int64_t count = codes->type.elements() / 2;
+  return as_addressed(builder,
+                      builder.slice(builder.reshape(codes, {count, 2}), {0, 0}, {count, 1}));
+}
+
 // Null unless they lie in memory, in rows of whole vectors.
 Value* arranged_codes(Builder& builder, Value* codes, const Side& weights, StreamedDot& dot) {
-  codes =
-      builder.transpose(codes, dot.terms_last ? weights.contracted_last() : weights.free_last());
-  dot.code = codes->type.dtype;
-  Value* stored = is_nibble(dot.code) ? as_addressed_pairs(builder, codes) : nullptr;
-  dot.bits = stored != nullptr ? 4 : 8 * storage_bytes(dot.code);
-  if (stored == nullptr) stored = as_addressed(builder, codes);
+  const Dims order = dot.terms_last ? weights.contracted_last() : weights.free_last();
+  Value* stored = stored_codes(builder, builder.transpose(codes, order), dot);
   const int64_t row_bits = weights.value->type.dims.back() * dot.bits;
   const bool has_long_rows =
       row_bits % (8 * kVectorBytes) == 0 && row_bits >= 8 * kLeastStoredRowBytes;
@@ -91,7 +108,7 @@ Value* as_streamed(Builder& builder, const Op& op, const Machine& machine, int64
   const StoredWeights parts = split_weights(builder, weights.value);
   Values operands = {builder.transpose(rows.value, rows.contracted_last()),
                      arranged_codes(builder, parts.codes, weights, dot)};
-  if (operands[1] == nullptr ||
+  if (operands[1] == nullptr || (parts.codes != weights.value && !is_code(dot.code)) ||
       (parts.scales != nullptr && !add_factors(builder, parts, weights, dot, operands))) {
     return nullptr;
   }
@@ -109,6 +126,13 @@ Value* as_streamed(Builder& builder, const Op& op, const Machine& machine, int64
 }  // namespace
 
 void stream_dots(Region& body, const Machine& machine, int64_t least_weights) {
+  split_gated_dots(body, [&](Builder& builder, Op& half) {
+    if (Value* product = as_streamed(builder, half, machine, least_weights)) return product;
+    // Products with a vector become reductions, which can share a kernel too.
+    const auto is_vector = [&](size_t i) { return side_of(half, i).size(side_of(half, i).free) == 1; };
+    return is_vector(0) || is_vector(1) ? half.result() : nullptr;
+  });
+  eliminate_dead_code(body);
   rewrite(body, [&](Builder& builder, Op& op) -> std::optional<Values> {
     if (op.kind != OpKind::kDotGeneral) return std::nullopt;
     Value* product = as_streamed(builder, op, machine, least_weights);

@@ -2,6 +2,7 @@
 
 #include "ir/streamed_dot.h"
 #include "kernel/scalar_ops.h"
+#include "stages/contract/codes.h"
 #include "stages/contract/warp_ring.h"
 
 namespace reprise::stages {
@@ -228,29 +229,42 @@ class StreamedDotStage {
     Expr codes = codes_of(step, fragment, chunk);
     if (dot_.packing() == 1) return codes;
     const int64_t part = (dot_.terms_last ? chunk : fragment) % dot_.packing();
-    Exprs factors;
+    std::vector<Dequantiser::Factor> factors;
     for (int64_t table = 0; table < dot_.tables(); ++table) {
       const Index term = turn_of(step) * dot_.step_terms() + own_term(chunk);
-      factors.push_back(code_.load(tables(), DType::kU32,
+      const Expr word = code_.load(tables(), DType::kU32,
                                    table_start(matrix_, table) +
                                        floor_div(term, dot_.table_terms()) * dot_.columns +
-                                       column_of(fragment, ring_.group)));
+                                       column_of(fragment, ring_.group));
+      factors.push_back({word, word});
     }
+    const Dequantiser unpack{dot_.code, dtype_, op_.operands.back()->type.dtype, dot_.nibbles.bias};
     Exprs pairs;
     for (int64_t i = 0; i < 4; ++i) {
       // Counted in the order of a run's words, and then of a half's codes.
       const int64_t code = dot_.terms_last ? part * 4 + i : i * dot_.packing() + part;
-      Expr pair = expr("rp_widen_codes<kRp_{}, {}, {}>({}.at[{}] >> {})", dtype_name(dtype_),
-                       bit_width(dot_.code), is_signed(dot_.code), codes, code / dot_.packing(),
-                       code % dot_.packing() * dot_.bits);
-      if (!factors.empty()) {
-        const bool is_wide = op_.operands.back()->type.dtype == DType::kF32;
-        pair = expr("rp_dequantize{}<kRp_{}, {}>({}, {}, {})", is_wide ? "_in_f32" : "",
-                    dtype_name(dtype_), dot_.has_zeros, pair, factors[0], factors.back());
-      }
-      pairs.push_back(pair);
+      const int64_t place = code % dot_.packing() ^ (dot_.bits == 4 && dot_.nibbles.high_first);
+      Expr word = expr("({}.at[{}] >> {})", codes, code / dot_.packing(), place * dot_.bits);
+      if (dot_.bits == 8 && dot_.nibbles.stride > 0)
+        word = own_nibbles(word, first_term(step) + own_term(chunk) + 2 * i, fragment);
+      pairs.push_back(unpack.scaled(unpack.widened(word), factors));
     }
     return code_.snapshot("RpWords", expr("RpWords{{{{{}}}}}", listed(pairs)));
+  }
+
+  // Nibbles that are no neighbours in memory each come with a copy of their byte.
+  Expr own_nibbles(const Expr& bytes, const Index& term, int64_t fragment) {
+    const Index column = block_[1] * dot_.columns + column_of(fragment, ring_.group);
+    const auto shift = [&](const Index& own) {
+      const Index offset = block_[0] * (dot_.k * dot_.n) +
+                           (dot_.terms_last ? column * dot_.k + own : own * dot_.n + column);
+      const Index half = floor_div(offset, dot_.nibbles.stride) + (dot_.nibbles.high_first ? 1 : 0);
+      return floor_mod(half, 2) * 4;
+    };
+    const Expr first = expr("({} >> {})", bytes, code_.value_of(shift(term)));
+    if (dot_.terms_last || shift(term) == shift(term + 1)) return first;
+    return expr("rp_join_halves({}, 0, {} >> {}, 1)", first, bytes,
+                code_.value_of(shift(term + 1)));
   }
 
   // The weights are the instruction's larger operand, so the product comes out transposed: a lane

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+
+#include "ir/builder.h"
+#include "ir/streamed_dot.h"
+
+namespace reprise::passes {
+
+// A tensor that the program unpacks from bytes by its own arithmetic.
+struct PackedNibbles {
+  // For each element, the byte that holds it. Only views make this of the stored bytes.
+  Value* bytes = nullptr;
+  // i4 or ui4.
+  DType code = DType::kU4;
+  NibbleOrder order;
+};
+
+// The arithmetic is evaluated on every byte, so its spelling does not matter.
+std::optional<PackedNibbles> as_packed_nibbles(Builder& builder, Value* value);
+
+// Repeats a view on another operand of the same shape.
+Value* repeated_on(Builder& builder, const Op& view, Value* operand);
+
+}  // namespace reprise::passes
