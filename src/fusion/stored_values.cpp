@@ -268,12 +268,10 @@ class Chooser {
 
   // Every block copies the matrices, and every round reads the other tensors.
   void store_what_attention_reads(const Op& op) {
-    const FlashAttention attention = flash_attention_of(op);
+    const std::vector<size_t> tables = flash_attention_of(op).tables();
     for (size_t i = 0; i < op.operands.size(); ++i) {
-      const bool is_tensor = std::ranges::any_of(attention.origins, [&](const auto& origin) {
-        return origin.kind == FlashAttention::Origin::Kind::kTensor && origin.index == i;
-      });
-      store_what_is_dear_to_repeat(op.operands[i], is_tensor ? kMostLhsCost : 0);
+      store_what_is_dear_to_repeat(op.operands[i],
+                                   std::ranges::count(tables, i) > 0 ? kMostLhsCost : 0);
     }
   }
 

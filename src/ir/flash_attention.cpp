@@ -9,6 +9,24 @@ constexpr int64_t kNoCombiner = -1;
 
 }  // namespace
 
+size_t FlashAttention::keys() const {
+  return std::ranges::find(origins, Origin::Kind::kProduct, &Origin::kind)->index + 1;
+}
+
+size_t FlashAttention::values() const {
+  return std::ranges::find_if(results, [](auto& one) { return !one.combiner; }) - results.begin();
+}
+
+std::vector<size_t> FlashAttention::tables() const {
+  std::vector<size_t> operands;
+  for (const auto& [kind, index] : origins) {
+    if (kind == Origin::Kind::kTensor) operands.push_back(index);
+  }
+  for (const Quantised& matrix : quantised)
+    operands.insert(operands.end(), matrix.factors.begin(), matrix.factors.end());
+  return operands;
+}
+
 ValueList kept_terms(const FlashAttention& attention, const Region& region) {
   ValueSet early;
   ValueSet late;
@@ -19,7 +37,11 @@ ValueList kept_terms(const FlashAttention& attention, const Region& region) {
   }
   ValueList kept;
   const auto keep = [&](const Value* value) {
-    if (early.contains(value) && std::ranges::count(kept, value) == 0) kept.push_back(value);
+    if (!early.contains(value) || std::ranges::count(kept, value) > 0) return;
+    if (value->op != nullptr ||
+        attention.origins[value->index].kind != FlashAttention::Origin::Kind::kTensor) {
+      kept.push_back(value);
+    }
   };
   for (const auto& op : region.ops) {
     const auto reads = [&](const ValueSet& values) {
@@ -49,11 +71,17 @@ Attributes to_attributes(const FlashAttention& attention) {
   for (const auto& [kind, index] : attention.origins) {
     origins = concat(origins, {static_cast<int64_t>(kind), static_cast<int64_t>(index)});
   }
+  Dims quantised;
+  for (const auto& [codes, factors] : attention.quantised) {
+    quantised = concat(quantised, {static_cast<int64_t>(codes), std::ssize(factors)});
+    quantised.insert(quantised.end(), factors.begin(), factors.end());
+  }
   return {{"sizes", Dims{attention.batch, attention.rows, attention.columns}},
           {"row_dims", attention.row_dims},
           {"combiners", combiners},
           {"strides", strides},
           {"origins", origins},
+          {"quantised", quantised},
           {"decoding", Dims{attention.split, attention.warps, attention.slots}}};
 }
 
@@ -76,6 +104,9 @@ FlashAttention flash_attention_of(const Op& op) {
   attention.split = decoding[0];
   attention.warps = decoding[1];
   attention.slots = decoding[2];
+  const Dims& quantised = op.attributes.dims("quantised");
+  for (auto next = quantised.begin(); next != quantised.end(); next += 2 + next[1])
+    attention.quantised.push_back({static_cast<size_t>(next[0]), {next + 2, next + 2 + next[1]}});
   return attention;
 }
 

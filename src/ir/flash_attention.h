@@ -25,7 +25,7 @@ struct FlashAttention {
     enum class Kind : uint8_t {
       // Of two operands: [batch, rows, features] and [batch, columns, features].
       kProduct,
-      // An operand of [batch, rows, columns].
+      // An operand of [batch, rows, columns]. In flash decoding it may have one row for all.
       kTensor,
       // An earlier result, for the same row.
       kReduction,
@@ -33,6 +33,14 @@ struct FlashAttention {
     Kind kind;
     // The first such operand, or that result.
     size_t index;
+  };
+
+  // Flash decoding's keys or values, where their operand holds codes of 8 bits. An element is
+  // (code - zero) * scale, in the type of the queries.
+  struct Quantised {
+    size_t codes;
+    // Operands of [batch, 1, columns]: none, or the scales, or the zeros and the scales.
+    std::vector<size_t> factors;
   };
 
   int64_t batch = 1;
@@ -48,6 +56,13 @@ struct FlashAttention {
   int64_t split = 0;
   int64_t warps = 0;
   int64_t slots = 0;
+  std::vector<Quantised> quantised;
+
+  // The operands of flash decoding's two products that have the columns.
+  size_t keys() const;
+  size_t values() const;
+  // The operands that have an element for each column, but no features.
+  std::vector<size_t> tables() const;
 };
 
 // Both the features that a warp multiplies at once, and the columns that it takes in a step.
@@ -64,7 +79,8 @@ inline constexpr int64_t kMostDecodedRows = 16;
 inline constexpr int64_t kMostDecodedFeatures = 256;
 
 // The region's values that flash decoding keeps for each score, so that it reads the keys once:
-// the last that follow from no reduction, where more than the first reductions need them.
+// the last that follow from no reduction, where more than the first reductions need them. Tensors
+// are in shared memory anyway.
 ValueList kept_terms(const FlashAttention& attention, const Region& region);
 
 Attributes to_attributes(const FlashAttention& attention);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <map>
 
 #include "ir/flash_attention.h"
 #include "ir/warp_sums.h"
@@ -8,21 +9,14 @@
 namespace reprise::inline ir {
 
 // A block's shared memory, where a `flash_attention` op has a split. In order, it holds the warps'
-// rings, the inbox of the product, mailboxes and each warp's part for each reduction, and the kept
-// terms.
+// rings, the inbox of the product, mailboxes and each warp's part for each reduction, the kept
+// terms, and the tables.
 struct DecodingSizes {
-  // `features` are the keys' or the values', whichever are more.
-  DecodingSizes(const FlashAttention& attention, int64_t features, int64_t kept_terms)
-      : steps(ceil_div(attention.columns, kFlashChunk * attention.warps * attention.split)),
-        slot_bytes(kFlashChunk * round_up(features, kFlashChunk) * 2) {
-    const WarpSumSizes sums{attention.rows, features, 1, attention.split};
-    warp_bytes = std::max(attention.slots * slot_bytes, round_up(sums.bytes_of_a_warp(), 128));
-    inbox_offset = attention.warps * warp_bytes;
-    mailboxes_offset = inbox_offset + sums.inbox_bytes();
-    parts_offset = mailboxes_offset + kMailboxBytes * std::ssize(attention.results);
-    kept_offset = parts_offset + 4 * std::ssize(attention.results) * attention.rows *
-                                     attention.warps * attention.split;
-    bytes = kept_offset + 4 * kept_terms * steps * attention.warps * attention.rows * kFlashChunk;
+  DecodingSizes(const FlashAttention& attention, const Values& operands, int64_t kept_terms);
+
+  // Of a key or a value in a ring, with the padding that makes it whole chunks.
+  static int64_t row_bytes(const Value* matrix) {
+    return round_up(matrix->type.dims[2] * storage_bytes(matrix->type.dtype), 2 * kFlashChunk);
   }
 
   // Of a warp, over the keys. It takes as many over the values.
@@ -33,7 +27,14 @@ struct DecodingSizes {
   int64_t mailboxes_offset;
   int64_t parts_offset;
   int64_t kept_offset;
+  // By operand. Each is [warps, rows, steps, 32], with a vector between rows to stagger their banks.
+  std::map<size_t, int64_t> table_offsets;
   int64_t bytes;
+
+  int64_t table_pitch(const Value* table) const {
+    const int64_t size = storage_bytes(table->type.dtype);
+    return steps * kFlashChunk + 16 / size;
+  }
 };
 
 }  // namespace reprise::inline ir

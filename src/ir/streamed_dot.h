@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "ir/module.h"
+#include "ir/warp_sums.h"
 
 namespace reprise::inline ir {
 
@@ -61,7 +62,7 @@ struct StreamedDot {
   int64_t step_terms() const { return terms_last ? 64 * packing() : 32; }
   int64_t step_bytes() const { return step_terms() * columns * bits / 8; }
   // With the step's part of lhs, in whole lines.
-  int64_t slot_bytes() const { return step_bytes() + round_up(2 * m * step_terms(), 128); }
+  int64_t slot_bytes() const { return step_bytes() + round_up(2 * m * step_terms(), kLineBytes); }
   // Of each warp.
   int64_t steps() const { return ceil_div(k, step_terms() * warps_of_a_matrix() * split); }
   int64_t block_terms() const { return steps() * step_terms() * warps_of_a_matrix(); }

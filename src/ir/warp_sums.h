@@ -4,6 +4,8 @@
 
 namespace reprise::inline ir {
 
+// Of a cache, and of all banks of shared memory.
+inline constexpr int64_t kLineBytes = 128;
 // With padding up to a vector.
 inline constexpr int64_t kMailboxBytes = 16;
 

@@ -514,13 +514,57 @@ def test_a_cache_is_read_where_it_lies(kind):
     assert_allclose(found, on_cpu(attend, *args), atol=3e-3)
 
 
-def test_a_quantised_cache_is_not_stored_wide():
-    q, k, v = heads("bthd", 2, 4, 512, 64, 64, BF16)
-    args = q / 64, (k * 9).astype(np.int8), (v * 9).astype(np.int8), np.array([9, 500])
+# Each widens a cache, given a zero and a scale for each key.
+CACHE_DEQUANTISERS = {
+    **DEQUANTISERS,
+    "one scale": lambda q, zero, scale, dtype: q.astype(dtype) * scale[0, 0, 0, 0].astype(dtype),
+}
+
+
+@pytest.mark.parametrize(
+    ("code", "spelling", "cache_axes", "sizes"),
+    [
+        (np.int8, "plain", "bthd", (2, 4, 512, 64, 64, BF16)),
+        (np.int8, "scaled", "bhtd", (2, 3, 1000, 128, 128, BF16)),
+        (np.uint8, "shifted", "bthd", (1, 11, 333, 80, 48, F16)),
+        (np.int8, "in_f32", "bhtd", (3, 1, 640, 32, 96, BF16)),
+        (FP8, "one scale", "bthd", (1, 4, 520, 64, 64, BF16)),
+        (jnp.float8_e5m2, "scaled", "bhtd", (2, 2, 256, 64, 64, F16)),
+    ],
+)
+def test_a_quantised_cache_is_widened_as_it_is_read(code, spelling, cache_axes, sizes):
+    q, *caches = heads(cache_axes, *sizes)
+    middle, dtype = 100 * (code == np.uint8), sizes[-1]
+
+    def quantised(cache):
+        zeros, scales = RNG.uniform(0.5, 2, (2, *cache.shape[:-1], 1)).astype(F32)
+        return (cache.astype(F32) * 9 + middle).astype(code), zeros + middle, scales / 9
 
     def attend(q, k, v, lengths):
-        return attention("select", "bthd")(q.astype(BF16), k.astype(BF16), v.astype(BF16), lengths)
+        k, v = (CACHE_DEQUANTISERS[spelling](*one, dtype) for one in (k, v))
+        return attention("select", cache_axes)(q, k, v, lengths)
 
+    q = q / 9 if spelling == "plain" else q
+    args = q.astype(dtype), *map(quantised, caches), RNG.integers(99, sizes[2], sizes[0], np.int32)
     found, compiled = run(attend, *args)
-    assert temporaries(compiled) < k.nbytes
-    assert_allclose(found, on_cpu(attend, *args), atol=3e-2)
+    assert kernels(compiled, "flash_attention") == 1
+    assert temporaries(compiled) < caches[0].size / 2
+    with jax.disable_jit(), jax.default_device(jax.devices("cpu")[0]):
+        expected = np.asarray(attend(*jax.tree.map(jnp.asarray, args)))
+    assert_allclose(found, expected, atol=3e-3 * abs(expected).max())
+
+
+@pytest.mark.parametrize("length", [512, 301])
+def test_scales_and_biases_may_be_applied_to_the_scores(length):
+    def attend(q, k, v, k_scales, v_scales, bias):
+        k, v = (jnp.repeat(one.astype(BF16), 3, 1) for one in (k, v))
+        scores = exact_dot("bhd,bhtd->bht", q, k) * jnp.repeat(k_scales, 3, 1) + bias
+        weights = jax.nn.softmax(scores) * jnp.repeat(v_scales, 3, 1)
+        return exact_dot("bht,bhtd->bhd", weights.astype(BF16), v)
+
+    q, bias = RNG.standard_normal((2, 6, 64)).astype(BF16), RNG.standard_normal((6, length), F32)
+    caches = whole(2, 2, 2, length, 64, dtype=np.int8, below=100)
+    args = q, *caches, *RNG.uniform(0.001, 0.004, (2, 2, 2, length)).astype(BF16), bias
+    found, compiled = run(attend, *args)
+    assert kernels(compiled, "flash_attention") == 1
+    assert_allclose(found, on_cpu(attend, *args), atol=3e-4)

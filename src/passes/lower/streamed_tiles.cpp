@@ -11,7 +11,6 @@ namespace {
 
 // Of 16 columns by 8 rows, whose sums take four of a thread's registers each.
 constexpr int64_t kMostWarpFragments = 16;
-constexpr int64_t kLineBytes = 128;
 // As kStreamingShare, for each of two blocks.
 constexpr double kShareInPairs = 0.42;
 // For a weight of 16 bits, and for one that is widened, with the waits of eight warps.

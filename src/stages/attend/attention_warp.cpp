@@ -13,27 +13,34 @@ AttentionWarp::AttentionWarp(StageWriter& writer)
       attention_(flash_attention_of(op_)),
       totals_(attention_.results.size()) {}
 
-Contraction AttentionWarp::as_lhs(const Value* matrix) {
-  const Dims& dims = matrix->type.dims;
-  return {.dtype = matrix->type.dtype, .batch = dims[0], .m = dims[1], .k = dims[2]};
+Contraction as_lhs(const Value* tensor) {
+  const Dims& dims = tensor->type.dims;
+  return {.dtype = tensor->type.dtype, .batch = dims[0], .m = dims[1], .k = dims[2]};
 }
 
 // The thread's run of a chunk's features. Where it can, it leaves gaps for the next row's banks.
-Index AttentionWarp::run_in(const Value* matrix, int64_t chunk) const {
-  if (chunk / 2 * 2 + 1 == chunks_of(matrix)) return quarter_ + 4 * chunk;
+Index AttentionWarp::run_in(int64_t chunks, int64_t chunk) const {
+  if (chunk / 2 * 2 + 1 == chunks) return quarter_ + 4 * chunk;
   return quarter_ * 2 + (chunk / 2 * 8 + chunk % 2);
 }
 
-void AttentionWarp::load_own_rows(const Value* matrix) {
+void AttentionWarp::load_own_rows(const Value* matrix, int64_t chunks) {
   const Contraction shape = as_lhs(matrix);
   Operand operand(writer_, shape, Operand::Side::kLhs, matrix);
   Exprs& words = own_rows_[matrix] = {};
-  for (int64_t chunk = 0; chunk < chunks_of(matrix); ++chunk) {
+  for (int64_t chunk = 0; chunk < chunks; ++chunk) {
     for (const Place& row : rows_) {
       const Cells cells =
-          along_terms({batch_, row.position, run_in(matrix, chunk) * kRun}, shape.dtype);
-      words.push_back(code_.snapshot("RpWords", expr("rp_moved({})", run_words(operand, cells))));
+          along_terms({batch_, row.position, run_in(chunks, chunk) * kRun}, shape.dtype);
+      words.push_back(code_.snapshot("RpWords", run_words(operand, cells)));
     }
+  }
+}
+
+void AttentionWarp::settle_own_rows(const Value* matrix, bool for_bytes) {
+  for (Expr& words : own_rows_.at(matrix)) {
+    words = code_.snapshot("RpWords",
+                           expr("{}({})", for_bytes ? "rp_paired_terms<2>" : "rp_moved", words));
   }
 }
 
@@ -59,16 +66,15 @@ std::vector<Place> AttentionWarp::own_columns(const Index& first) {
 }
 
 Exprs AttentionWarp::products(size_t argument,
-                              const std::function<Expr(const Index&, const Index&)>& run_at) {
-  const size_t operand = attention_.origins[argument].index;
-  const std::span own = own_rows_.at(op_.operands[operand]);
-  const Value* matrix = op_.operands[operand + 1];
+                              const std::function<Expr(int64_t, int64_t)>& words_of) {
+  const Value* matrix = op_.operands[attention_.origins[argument].index];
+  const std::span own = own_rows_.at(matrix);
   Exprs fragments(4);
   for (Expr& sums : fragments) sums = code_.variable("RpSums", "{}");
-  for (int64_t chunk = 0; chunk < chunks_of(matrix); ++chunk) {
+  for (int64_t chunk = 0; chunk * rows_.size() < own.size(); ++chunk) {
     for (int64_t i = 0; i < 4; ++i) {
-      multiply(matrix, fragments[i], own.subspan(chunk * rows_.size(), rows_.size()),
-               expr("*(const RpWords*)({})", run_at(group_ + 8 * i, run_in(matrix, chunk))));
+      multiply(matrix->type.dtype, fragments[i], own.subspan(chunk * rows_.size(), rows_.size()),
+               words_of(i, chunk));
     }
   }
   const DType dtype = op_.regions[0].arguments[argument]->type.dtype;
@@ -104,9 +110,9 @@ Expr AttentionWarp::term_of(size_t result) {
   return convert(term->type.dtype, DType::kF32, writer_.emitter.value(term));
 }
 
-void AttentionWarp::multiply(const Value* matrix, const Expr& sums, std::span<const Expr> rows,
+void AttentionWarp::multiply(DType dtype, const Expr& sums, std::span<const Expr> rows,
                              const Expr& column) {
-  code_.call(expr("rp_multiply<kRp_{}>(worker, {}, {}, {}, {})", dtype_name(matrix->type.dtype),
+  code_.call(expr("rp_multiply<kRp_{}>(worker, {}, {}, {}, {})", dtype_name(dtype),
                   sums, rows[0], rows.size() > 1 ? rows[1] : "RpWords{}", column));
 }
 
@@ -148,19 +154,18 @@ Expr AttentionWarp::where(const Place& column, const char* type, const Expr& ter
   return code_.let(type, expr("{} ? {} : {}", column.valid, term, otherwise));
 }
 
-void AttentionWarp::multiply_terms(size_t result, Exprs terms, const std::vector<Place>& columns,
-                                   const std::function<Expr(int64_t)>& run_at) {
-  const Value* matrix = op_.operands[result];
+void AttentionWarp::multiply_terms(size_t result, DType dtype, Exprs terms, const std::vector<Place>& columns,
+ const std::function<Expr(int64_t)>& words_of) {
   for (size_t i = 0; i < terms.size(); ++i)
     terms[i] = where(columns[i % kRun], "float", terms[i], "0.0f");
   Exprs rows;
   for (size_t first = 0; first < terms.size(); first += kRun) {
     rows.push_back(
-        code_.snapshot("RpWords", expr("rp_narrowed<kRp_{}>({})", dtype_name(matrix->type.dtype),
+        code_.snapshot("RpWords", expr("rp_narrowed<kRp_{}>({})", dtype_name(dtype),
                                        listed(std::span(terms).subspan(first, kRun)))));
   }
   for (int64_t i = 0; i < std::ssize(totals_[result]); ++i) {
-    multiply(matrix, totals_[result][i], rows, expr("rp_gather_columns_16(worker, {})", run_at(i)));
+    multiply(dtype, totals_[result][i], rows, words_of(i));
   }
 }
 

@@ -8,6 +8,9 @@
 
 namespace reprise::stages {
 
+// The shape with which an Operand reads a tensor of three axes.
+Contraction as_lhs(const Value* tensor);
+
 // What a warp of a `flash_attention` op does with a step of 32 columns. A thread has the terms of
 // one or two rows and of 8 neighbouring columns. That is both how one product leaves them and how
 // the next wants them, once shared memory has the columns shuffled.
@@ -21,24 +24,28 @@ class AttentionWarp {
   static int64_t chunks_of(const Value* matrix) {
     return ceil_div(features_of(matrix), kFlashChunk);
   }
-  static Contraction as_lhs(const Value* matrix);
 
-  void load_own_rows(const Value* matrix);
+  Index run_in(int64_t chunks, int64_t chunk) const;
+  // A load need not have arrived until `settle_own_rows`. With `for_bytes`, they are paired as
+  // widened bytes are.
+  void load_own_rows(const Value* matrix, int64_t chunks);
+  void settle_own_rows(const Value* matrix, bool for_bytes = false);
   void start_totals(size_t result);
   std::vector<Place> own_columns(const Index& first);
 
-  // Each gives an argument's values, row by row. The first is told where a run of a row of the
-  // matrix lies in shared memory, and the second is for all arguments that are no products.
+  // Each gives an argument's values, row by row. The first is given the lane's 8 features of a
+  // chunk, of the column whose place in shared memory is 8 * fragment + group. The second is for
+  // all arguments that are no products.
   Exprs products(size_t argument,
-                 const std::function<Expr(const Index& row, const Index& run)>& run_at);
+                 const std::function<Expr(int64_t fragment, int64_t chunk)>& words_of);
   Exprs given_values(size_t argument, const std::vector<Place>& columns);
   // Those of a product come as f32, since one instruction rounds and packs two.
   Expr term_of(size_t result);
 
   void reduce(size_t result, const Exprs& terms, const std::vector<Place>& columns);
-  // `run_at` points into the lane's row of the matrix.
-  void multiply_terms(size_t result, Exprs terms, const std::vector<Place>& columns,
-                      const std::function<Expr(int64_t run)>& run_at);
+  // `words_of` gives the lane's 8 columns of its group's feature in a fragment.
+  void multiply_terms(size_t result, DType dtype, Exprs terms, const std::vector<Place>& columns,
+                      const std::function<Expr(int64_t fragment)>& words_of);
   Expr combine(size_t result, const Expr& a, const Expr& b);
   // Combines what the four lanes of a row have.
   Expr across_quarters(size_t result, const Expr& own);
@@ -60,9 +67,7 @@ class AttentionWarp {
   std::vector<Exprs> totals_;
 
  private:
-  Index run_in(const Value* matrix, int64_t chunk) const;
-  void multiply(const Value* matrix, const Expr& sums, std::span<const Expr> rows,
-                const Expr& column);
+  void multiply(DType dtype, const Expr& sums, std::span<const Expr> rows, const Expr& column);
   Expr where(const Place& column, const char* type, const Expr& term, const Expr& otherwise);
 
   // For each chunk, the words of each row.

@@ -26,7 +26,9 @@ class FlashAttentionStage : AttentionWarp {
     lay_out_shared_memory(matrices);
     if (is_resident_) copy(matrices, 0);
     for (const auto& [kind, index] : attention_.origins) {
-      if (kind == FlashAttention::Origin::Kind::kProduct) load_own_rows(op_.operands[index]);
+      if (kind != FlashAttention::Origin::Kind::kProduct) continue;
+      load_own_rows(op_.operands[index], chunks_of(op_.operands[index]));
+      settle_own_rows(op_.operands[index]);
     }
     if (is_resident_) await_copies();
     for (const AttentionRound& round : rounds) {
@@ -180,9 +182,11 @@ class FlashAttentionStage : AttentionWarp {
         const Index row =
             shared_row(op_.operands[result], tile,
                        step * kFlashChunk + floor_mod(writer_.thread(), kWarpThreads));
-        multiply_terms(result, terms[result], columns, [&](int64_t run) {
-          return expr("worker.shared + {}", offset_value(code_, row + run * kRunBytes));
-        });
+        multiply_terms(result, op_.operands[result]->type.dtype, terms[result], columns,
+                       [&](int64_t run) {
+                         return expr("rp_gather_columns_16(worker, worker.shared + {})",
+                                     offset_value(code_, row + run * kRunBytes));
+                       });
       }
     }
   }
@@ -193,10 +197,11 @@ class FlashAttentionStage : AttentionWarp {
     const FlashAttention::Origin origin = attention_.origins[argument];
     if (origin.kind != FlashAttention::Origin::Kind::kProduct)
       return given_values(argument, columns);
-    return products(argument, [&](const Index& row, const Index& run) {
-      const Index first =
-          shared_row(op_.operands[origin.index + 1], tile, step * kFlashChunk + row);
-      return expr("worker.shared + {}", offset_value(code_, first + run * kRunBytes));
+    const Value* matrix = op_.operands[origin.index + 1];
+    return products(argument, [&](int64_t fragment, int64_t chunk) {
+      const Index first = shared_row(matrix, tile, step * kFlashChunk + group_ + 8 * fragment);
+      return expr("*(const RpWords*)(worker.shared + {})",
+                  offset_value(code_, first + run_in(chunks_of(matrix), chunk) * kRunBytes));
     });
   }
 

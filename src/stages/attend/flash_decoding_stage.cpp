@@ -4,7 +4,7 @@
 #include "kernel/scalar_ops.h"
 #include "stages/attend/attention_rounds.h"
 #include "stages/attend/attention_warp.h"
-#include "stages/contract/warp_ring.h"
+#include "stages/attend/cache_reader.h"
 
 namespace reprise::stages {
 namespace {
@@ -24,13 +24,14 @@ class FlashDecodingStage : AttentionWarp {
         scores_(std::ranges::find(attention_.origins, OriginKind::kProduct,
                                   &FlashAttention::Origin::kind) -
                 attention_.origins.begin()),
-        mix_(std::ranges::find_if(attention_.results, [](auto& one) { return !one.combiner; }) -
-             attention_.results.begin()),
-        keys_(op_.operands[attention_.origins[scores_].index + 1]),
-        values_(op_.operands[mix_]),
-        sizes_(attention_, std::max(features_of(keys_), features_of(values_)), std::ssize(kept_)),
+        mix_(attention_.values()),
+        queries_(op_.operands[attention_.keys() - 1]),
+        sizes_(attention_, op_.operands, std::ssize(kept_)),
         rank_(begin()),
-        ring_(writer, {2 * sizes_.steps, attention_.slots, sizes_.slot_bytes, sizes_.warp_bytes}) {
+        ring_(writer, {2 * sizes_.steps, attention_.slots, sizes_.slot_bytes, sizes_.warp_bytes}),
+        tables_(writer, sizes_, ring_, batch_, own_warp(), all_warps()),
+        keys_(writer, attention_.keys(), tables_, ring_),
+        values_(writer, mix_, tables_, ring_) {
     group_ = ring_.group;
     quarter_ = ring_.quarter;
     for (int64_t first = 0; first < attention_.rows; first += 8)
@@ -43,8 +44,11 @@ class FlashDecodingStage : AttentionWarp {
       writer_.copy_ahead({},
                          [](StageWriter& early) { FlashDecodingStage(early).open_mailboxes(); });
     const auto fill = [&](const Index& step) { copy(step); };
+    // Loads arrive in order, so whatever came after the ring's would wait for all of those.
+    load_own_rows(queries_, keys_.chunks());
+    tables_.fill();
     ring_.start(fill);
-    load_own_rows(op_.operands[attention_.origins[scores_].index]);
+    settle_own_rows(queries_, keys_.has_bytes());
     if (attention_.split > 1) code_.call("rp_await_mailboxes(worker)");
     for (const AttentionRound& round : rounds_) {
       std::vector<size_t> reductions = round.results;
@@ -91,7 +95,7 @@ class FlashDecodingStage : AttentionWarp {
 
   int64_t all_warps() const { return attention_.warps * attention_.split; }
   WarpSumSizes product_sums() const {
-    return {attention_.rows, features_of(values_), 1, attention_.split};
+    return {attention_.rows, features_of(op_.operands[mix_]), 1, attention_.split};
   }
   int64_t mailbox_of(size_t result) const {
     return sizes_.mailboxes_offset + kMailboxBytes * static_cast<int64_t>(result);
@@ -118,25 +122,18 @@ class FlashDecodingStage : AttentionWarp {
   // Hidden keys are not read, but for the first, which do not wait for the mask. Hidden values are,
   // since a weight of zero does not hide an infinity.
   void copy(const Index& step) {
-    const auto copy_of = [&](const Value* matrix, const Index& own) {
-      const Contraction shape = as_lhs(matrix);
-      Operand operand(writer_, shape, Operand::Side::kLhs, matrix);
-      ring_.copy_rows(operand, step, 4 * chunks_of(matrix), [&](auto& row, auto& run) {
-        return along_terms({batch_, first_column(own) + row, run * kRun}, shape.dtype);
-      });
-    };
     when_within(code_, step, 0, sizes_.steps - 1, [&](const Index& own) {
-      with_columns(own, [&](const std::vector<Place>& columns) {
+      with_columns(own, [&](const auto& /*columns*/) {
         Expr is_seen;
         if (const auto shown = mask(); shown && step.min() >= attention_.slots) {
           is_seen = code_.snapshot(
-              "bool", expr("rp_any(worker, {})", listed(given_values(*shown, columns), " | ")));
+              "bool", expr("rp_any(worker, {})", listed(tensor_values(*shown, own), " | ")));
         }
-        code_.when(is_seen, [&] { copy_of(keys_, own); });
+        code_.when(is_seen, [&] { keys_.copy(step, batch_, first_column(own)); });
       });
     });
     when_within(code_, step - sizes_.steps, 0, sizes_.steps - 1, [&](const Index& own) {
-      with_columns(own, [&](const auto& /*columns*/) { copy_of(values_, own); });
+      with_columns(own, [&](const auto& /*columns*/) { values_.copy(step, batch_, first_column(own)); });
     });
   }
 
@@ -174,16 +171,30 @@ class FlashDecodingStage : AttentionWarp {
                   kRun);
   }
 
+  Exprs tensor_values(size_t argument, const Index& step) {
+    Exprs values;
+    for (const Place& row : rows_) {
+      for (const Index& column : run_of(quarter_ * kRun, kRun))
+        values.push_back(tables_.at(attention_.origins[argument].index, row.position, step, column));
+    }
+    return values;
+  }
+
+  Known tensors(const Index& step) {
+    Known known;
+    for (const auto& argument : region_.arguments) {
+      if (attention_.origins[argument->index].kind == OriginKind::kTensor)
+        known.emplace_back(argument.get(), tensor_values(argument->index, step));
+    }
+    return known;
+  }
+
   void score(const Index& step, const std::vector<size_t>& reductions) {
     with_columns(step, [&](const std::vector<Place>& columns) {
-      Known known;
-      for (const auto& argument : region_.arguments) {
-        if (attention_.origins[argument->index].kind == OriginKind::kTensor)
-          known.emplace_back(argument.get(), given_values(argument->index, columns));
-      }
+      Known known = tensors(step);
       known.emplace_back(region_.arguments[scores_].get(),
-                         products(scores_, [&](const Index& row, const Index& run) {
-                           return ring_.run_at(step, 4 * chunks_of(keys_), row, run);
+                         products(scores_, [&](int64_t fragment, int64_t chunk) {
+                           return keys_.features(step, fragment, run_in(keys_.chunks(), chunk));
                          }));
       const std::vector<Exprs> kept = add_up(reductions, known, columns, kept_);
       for (int64_t i = 0; i < std::ssize(kept); ++i) {
@@ -213,7 +224,7 @@ class FlashDecodingStage : AttentionWarp {
 
   // With the reductions that are finished.
   Known kept_values(const Index& step, const std::vector<Place>& columns) {
-    Known known;
+    Known known = tensors(step);
     for (int64_t i = 0; i < std::ssize(kept_); ++i) {
       Exprs& elements = known.emplace_back(kept_[i], Exprs()).second;
       for (const Place& row : rows_) {
@@ -285,9 +296,8 @@ class FlashDecodingStage : AttentionWarp {
     with_columns(step, [&](const std::vector<Place>& columns) {
       Exprs terms;
       for_each_term(kept_values(step, columns), [&] { terms.push_back(term_of(mix_)); });
-      multiply_terms(mix_, terms, columns, [&](int64_t run) {
-        return ring_.run_at(slot, 4 * chunks_of(values_), ring_.lane, run);
-      });
+      multiply_terms(mix_, values_.dtype(), terms, columns,
+                     [&](int64_t fragment) { return values_.columns(slot, step, fragment); });
     });
   }
 
@@ -297,7 +307,7 @@ class FlashDecodingStage : AttentionWarp {
       Indices columns;
       Exprs values;
       for (int64_t i = 0; i < 2 * std::ssize(totals_[mix_]); ++i) {
-        columns.push_back(quarter_ * 2 + (i / 2 * kFragmentColumns + i % 2));
+        columns.push_back(values_.feature_of(i / 2, quarter_ * 2 + i % 2));
         values.push_back(expr("{}.at[{}]", totals_[mix_][i / 2], 2 * row + i % 2));
       }
       ring_.put_sums(sums, group_ + 8 * row, columns, values);
@@ -321,12 +331,14 @@ class FlashDecodingStage : AttentionWarp {
   // The argument that is the product with the keys, and the result that is that with the values.
   size_t scores_;
   size_t mix_;
-  const Value* keys_;
-  const Value* values_;
+  const Value* queries_;
   const DecodingSizes sizes_;
   // Within the cluster.
   Index rank_;
   WarpRing ring_;
+  ColumnTables tables_;
+  CacheReader keys_;
+  CacheReader values_;
 };
 
 }  // namespace

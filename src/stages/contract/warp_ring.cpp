@@ -50,10 +50,14 @@ void WarpRing::copy_rows(Operand& operand, const Index& step, int64_t runs,
                          const std::function<Cells(const Index&, const Index&)>& cells_of) {
   for (int64_t i = 0; i < runs; ++i) {
     const Indices item = delinearize(lane + i * kWarpThreads, {kWarpThreads, runs});
-    const Indices place = delinearize(item[0], {4, 4, 2});
     stage_run(code_, operand, place_of(step, runs, item[0], item[1]),
-              cells_of(place[1] * 8 + place[0] * 2 + place[2], item[1]));
+              cells_of(row_at(item[0]), item[1]));
   }
+}
+
+Index WarpRing::row_at(const Index& place) {
+  const Indices at = delinearize(place, {4, 4, 2});
+  return at[1] * 8 + at[0] * 2 + at[2];
 }
 
 Index WarpRing::place_of(const Index& step, int64_t runs, const Index& place, const Index& run) {

@@ -18,9 +18,9 @@ constexpr double kSlowdownApart = 1.4;
 constexpr int64_t kLeastHeadBytes = 16 << 10;
 
 // False if not even one fits.
-bool choose_slots(FlashAttention& attention, int64_t features, int64_t kept_terms,
+bool choose_slots(FlashAttention& attention, const Values& operands, int64_t kept_terms,
                   const Machine& machine) {
-  const auto sizes = [&] { return DecodingSizes(attention, features, kept_terms); };
+  const auto sizes = [&] { return DecodingSizes(attention, operands, kept_terms); };
   attention.slots = 2 * sizes().steps;
   attention.slots = std::min(attention.slots, machine.shared_bytes / sizes().slot_bytes + 1);
   while (attention.slots > 1 && as_real(sizes().bytes) > kStreamingShare * machine.shared_bytes)
@@ -30,30 +30,32 @@ bool choose_slots(FlashAttention& attention, int64_t features, int64_t kept_term
 
 }  // namespace
 
-bool choose_decoding_tiles(FlashAttention& attention, int64_t features, int64_t kept_terms,
+bool choose_decoding_tiles(FlashAttention& attention, const Values& operands, int64_t kept_terms,
                            const Machine& machine) {
   if (attention.columns <= kMostHeldColumns) return false;
-  if (attention.batch > machine.multiprocessors &&
-      4 * attention.columns * features < kLeastHeadBytes)
-    return false;
+  const Value* keys = operands[attention.keys()];
+  const Value* values = operands[attention.values()];
+  const int64_t features = std::max(keys->type.dims[2], values->type.dims[2]);
+  const int64_t head_bytes = (keys->type.bytes() + values->type.bytes()) / attention.batch;
+  if (attention.batch > machine.multiprocessors && head_bytes < kLeastHeadBytes) return false;
   const CostModel costs(machine);
-  const double bytes = as_real(4 * attention.batch * attention.columns * features);
+  const double bytes = as_real(attention.batch * head_bytes);
   const double reading = std::max(costs.through_memory(bytes), costs.spread(0, bytes));
   double least =
       kSlowdownApart * reading + 2 * (costs.kernel_boundary() + 2 * costs.cache_latency());
   FlashAttention tried = attention;
   for (tried.split = 1; tried.split <= std::min(machine.cluster_blocks, 8); ++tried.split) {
     tried.warps = 8;
-    if (!choose_slots(tried, features, kept_terms, machine)) tried.warps = 4;
-    if (!choose_slots(tried, features, kept_terms, machine)) continue;
+    if (!choose_slots(tried, operands, kept_terms, machine)) tried.warps = 4;
+    if (!choose_slots(tried, operands, kept_terms, machine)) continue;
     const int64_t warps = tried.warps;
     const double waves = as_real(ceil_div(attention.batch, costs.resident_clusters(tried.split)));
-    const double steps = waves * as_real(DecodingSizes(tried, features, kept_terms).steps);
+    const double steps = waves * as_real(DecodingSizes(tried, operands, kept_terms).steps);
     const double columns = steps * as_real(warps * kFlashChunk);
     const double multiplying =
         costs.issue_alone(steps * as_real(features) * kInstructionsOfAFeature);
     // With one slot, a warp does not load while it multiplies.
-    const double loading = std::max(reading, costs.through_cache(4 * columns * as_real(features)));
+    const double loading = std::max(reading, costs.through_cache(columns * as_real(head_bytes / attention.columns)));
     const double microseconds =
         (tried.slots > 1 ? std::max(loading, multiplying) : loading + multiplying / 2) +
         costs.issue(columns * as_real(round_up(attention.rows, 8)) * kInstructionsOfAScore) +

@@ -54,11 +54,10 @@ class AttentionFuser {
     ValueMap replacements;
     for (const Group& group : groups_) {
       FlashDraft draft(*group.scores, group.sinks);
-      if (!pays(*group.scores) && (group.sinks.size() < group.scores->sinks.size() ||
-                                   !draft.split_columns(builder, uses_, machine))) {
-        continue;
-      }
-      const Values results = draft.add_to(builder);
+      const bool is_whole = group.sinks.size() == group.scores->sinks.size();
+      const Values results = pays(*group.scores) ? draft.add_to(builder)
+                             : is_whole ? draft.add_for_few_rows(builder, uses_, machine)
+                                        : Values();
       for (size_t i = 0; i < results.size(); ++i)
         replacements[group.sinks[i]->op->result()] = results[i];
     }

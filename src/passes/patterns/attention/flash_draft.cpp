@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "index/op_maps.h"
-#include "passes/lower/stored_weights.h"
+#include "passes/patterns/attention/decoding_operands.h"
 #include "passes/patterns/attention/decoding_tiles.h"
 
 namespace reprise::passes {
@@ -12,12 +12,10 @@ namespace {
 // From a reduction to the scores that use it.
 constexpr int kMostStepsOnRows = 16;
 
-// Or else a cache would be copied whole, as when it is dequantised or its features lie apart.
-bool is_stored_anyway(const Value* matrix, const UseCounts& uses) {
-  if (!lies_in_vectors(matrix)) return false;
-  while (matrix->op != nullptr && is_view(matrix->op->kind)) matrix = matrix->op->operands[0];
-  return matrix->op == nullptr || !has_trait(matrix->op->kind, kElementwise) ||
-         (uses.contains(matrix) && uses.at(matrix) > 1);
+// It only widens a float, so the narrower one is less to read.
+bool widens(const Op& op) {
+  return op.kind == OpKind::kConvert && is_narrow_float(op.operands[0]->type.dtype) &&
+         op.result()->type.dtype == DType::kF32 && !op.attributes.has("held");
 }
 
 }  // namespace
@@ -62,7 +60,8 @@ Value* FlashDraft::trace(Value* value, const Layout& layout) {
       return scalar(op->operands[0], *inner);
   }
   if (op == nullptr || !has_trait(op->kind, kElementwise) ||
-      !(scores_.layouts.contains(value) || follows_own_reduction(value, kMostStepsOnRows))) {
+      !(scores_.layouts.contains(value) || widens(*op) ||
+        follows_own_reduction(value, kMostStepsOnRows))) {
     return add_input(dtype, {.tensor = value, .layout = layout});
   }
   Values operands;
@@ -112,56 +111,6 @@ Values FlashDraft::inputs() const {
   return values;
 }
 
-// As [batch, columns, features], where there is one of each.
-Values FlashDraft::keys_and_values(Builder& builder) const {
-  Values matrices = {axes_.arrange(builder, scores_.sources.begin()->second[1 - side_], 1 - side_)};
-  for (const Sink* sink : sinks_) {
-    if (sink->matrix) matrices.push_back(axes_.arrange(builder, *sink->matrix, 1 - side_));
-  }
-  return matrices;
-}
-
-bool FlashDraft::split_columns(Builder& builder, const UseCounts& uses, const Machine& machine) {
-  const ValueList kept = kept_terms(attention_, region_);
-  const auto fits_a_word = [](const Value* term) { return storage_bytes(term->type.dtype) <= 4; };
-  const Values matrices = keys_and_values(builder);
-  if (!std::ranges::all_of(kept, fits_a_word) ||
-      !std::ranges::all_of(region_.results, fits_a_word) ||
-      !std::ranges::all_of(matrices, [&](Value* one) { return is_stored_anyway(one, uses); })) {
-    return false;
-  }
-  const auto repeats = [&](int64_t times) {
-    return attention_.batch % times == 0 && std::ranges::all_of(matrices, [&](Value* matrix) {
-             const int64_t head = matrix->type.elements() / attention_.batch;
-             return is_same_within_groups(
-                 builder.reshape(matrix, {1, attention_.batch / times, times, head}));
-           });
-  };
-  repeats_ = kMostDecodedRows / attention_.rows;
-  while (repeats_ > 1 && !repeats(repeats_)) --repeats_;
-  attention_.batch /= repeats_;
-  attention_.rows *= repeats_;
-  return choose_decoding_tiles(attention_, scores_.most_features(), std::ssize(kept), machine);
-}
-
-void FlashDraft::join_repeated_heads(Builder& builder, Values& operands) const {
-  std::vector<bool> has_rows(operands.size());
-  for (const auto& [kind, index] : attention_.origins) {
-    if (kind != FlashAttention::Origin::Kind::kReduction) has_rows[index] = true;
-  }
-  for (size_t i = 0; i < operands.size(); ++i) {
-    const Dims dims = operands[i]->type.dims;
-    if (has_rows[i]) {
-      operands[i] = builder.reshape(operands[i], {attention_.batch, attention_.rows, dims[2]});
-    } else if (!dims.empty()) {
-      Value* groups = builder.reshape(operands[i], {attention_.batch, repeats_, dims[1], dims[2]});
-      operands[i] = builder.reshape(
-          builder.slice(groups, {0, 0, 0, 0}, {attention_.batch, 1, dims[1], dims[2]}),
-          {attention_.batch, dims[1], dims[2]});
-    }
-  }
-}
-
 // A product lies as the queries do, or the keys, which is how the next op usually wants it.
 Dims FlashDraft::stored_order(const Sink& sink) const {
   Dims order = other_axes(std::ssize(sink.parts), sink.feature_axes);
@@ -175,15 +124,24 @@ Dims FlashDraft::stored_order(const Sink& sink) const {
   return concat(order, sink.feature_axes);
 }
 
-Values FlashDraft::add_to(Builder& builder) {
+Values FlashDraft::add_to(Builder& builder) { return add_op(builder, arranged_operands(builder)); }
+
+Values FlashDraft::add_for_few_rows(Builder& builder, const UseCounts& uses,
+                                    const Machine& machine) {
+  Values operands = arranged_operands(builder);
+  if (!prepare_decoding(builder, uses, region_, attention_, operands) ||
+      !choose_decoding_tiles(attention_, operands, std::ssize(kept_terms(attention_, region_)),
+                             machine)) {
+    return {};
+  }
+  return add_op(builder, operands);
+}
+
+Values FlashDraft::arranged_operands(Builder& builder) {
   builder.set_location(sinks_.back()->op->location);
   Values operands;
-  std::vector<TensorType> types;
   for (const Sink* sink : sinks_) {
-    const TensorType& type = sink->op->result()->type;
-    const Dims order = stored_order(*sink);
-    types.push_back({type.dtype, pick(type.dims, order)});
-    const Layout layout = flattened(sink->parts, order);
+    const Layout layout = flattened(sink->parts, stored_order(*sink));
     const Dims strides = row_major_strides(
         concat(pick(axes_.sizes, layout), {sink->matrix ? sink->matrix->features() : 1}));
     FlashAttention::Result& result = attention_.results[operands.size()];
@@ -205,10 +163,14 @@ Values FlashDraft::add_to(Builder& builder) {
       operands.push_back(axes_.arrange(builder, (*input.source)[side], side));
     }
   }
-  if (repeats_ > 1) join_repeated_heads(builder, operands);
-  // A layer of a stack of caches is read where it lies.
-  for (size_t i = 0; attention_.split > 0 && i < operands.size(); ++i) {
-    if (Value* same = as_addressed(builder, operands[i])) operands[i] = same;
+  return operands;
+}
+
+Values FlashDraft::add_op(Builder& builder, const Values& operands) {
+  std::vector<TensorType> types;
+  for (const Sink* sink : sinks_) {
+    const TensorType& type = sink->op->result()->type;
+    types.push_back({type.dtype, pick(type.dims, stored_order(*sink))});
   }
   std::vector<Region> regions;
   regions.push_back(std::move(region_));

@@ -17,10 +17,11 @@ class FlashDraft {
 
   // What the op would read. That may depend on one of its own sinks.
   Values inputs() const;
-  // Lays it out for few rows. False if that does not fit, or would be slower than separate kernels.
-  bool split_columns(Builder& builder, const UseCounts& uses, const Machine& machine);
   // Once. Gives a replacement for each sink's result.
   Values add_to(Builder& builder);
+  // The same by flash decoding. Empty if that does not fit, or would be slower than separate
+  // kernels.
+  Values add_for_few_rows(Builder& builder, const UseCounts& uses, const Machine& machine);
 
  private:
   struct Input {
@@ -35,8 +36,8 @@ class FlashDraft {
   Value* add_argument(DType dtype, FlashAttention::Origin::Kind kind, size_t index);
   Value* add_input(DType dtype, Input input);
   bool follows_own_reduction(const Value* value, int steps);
-  Values keys_and_values(Builder& builder) const;
-  void join_repeated_heads(Builder& builder, Values& operands) const;
+  Values arranged_operands(Builder& builder);
+  Values add_op(Builder& builder, const Values& operands);
   Dims stored_order(const Sink& sink) const;
 
   const Scores& scores_;
@@ -48,8 +49,6 @@ class FlashDraft {
   Builder inside_{region_};
   std::vector<Input> inputs_;
   size_t operands_;
-  // So many neighbouring heads have the same keys and values, and become rows of one.
-  int64_t repeats_ = 1;
   std::map<std::pair<const Value*, Layout>, Value*> scalars_;
   std::unordered_map<const Value*, bool> follows_;
 };
