@@ -185,6 +185,7 @@ constexpr std::array kPipeline{
 
     in_loop_kernels_too(REPRISE_PASS(generate_contractions, std::ref(it.contractions))),
     REPRISE_PASS(lower_placements),
+    REPRISE_PASS(guard_updates),  // Last, since other passes know only the plain update.
     REPRISE_PASS(prepare_for_fusion),
     REPRISE_PASS(eliminate_dead_code),
 };

@@ -42,10 +42,9 @@ void check_constant(const Checker& check) {
   check.expect_results({{value.dtype, value.rank() == 0 ? check.result().dims : value.dims}});
 }
 
-void check_start_indices(const Checker& check, int64_t first) {
-  check.expect_equal("the number of start indices", check.operand(0).rank(),
-                     check.operand_count() - first);
-  for (int64_t i = first; i < check.operand_count(); ++i) {
+void check_start_indices(const Checker& check, int64_t first, int64_t end) {
+  check.expect_equal("the number of start indices", check.operand(0).rank(), end - first);
+  for (int64_t i = first; i < end; ++i) {
     check.expect_integer_operand(i);
     check.expect_operand(i, {check.operand(first).dtype, {}});
   }
@@ -53,7 +52,7 @@ void check_start_indices(const Checker& check, int64_t first) {
 
 void check_dynamic_slice(const Checker& check) {
   const TensorType& operand = check.operand(0);
-  check_start_indices(check, 1);
+  check_start_indices(check, 1, check.operand_count());
   const Dims& sizes = check.list("slice_sizes", operand.rank(), 0);
   check.expect_at_most("slice_sizes", operand.dims, sizes);
   check_result_dims(check, sizes);
@@ -64,7 +63,9 @@ void check_dynamic_update_slice(const Checker& check) {
   const Dims& update = check.operand(1).dims;
   check.expect_operand(1, {operand.dtype, update});
   check.expect_at_most("the update's shape", operand.dims, update);
-  check_start_indices(check, 2);
+  const bool is_guarded = check.op().attributes.has("guarded");
+  if (is_guarded) check.expect_operand(check.operand_count() - 1, {DType::kBool, {}});
+  check_start_indices(check, 2, check.operand_count() - (is_guarded ? 1 : 0));
   check.expect_results({operand});
 }
 

@@ -107,6 +107,10 @@ void dilate_windows(Region& body);
 // Marks the scatters whose result would depend on the order of atomics as `ordered`.
 void order_scatters(Region& body);
 
+// An update that writes back the old elements unless a scalar holds, as a scatter of one row does,
+// becomes `guarded`: that scalar is its last operand. It then need not read what it overwrites.
+void guard_updates(Region& body);
+
 // The product of a vector with a tensor that has just got a new row, such as a decoder's cache,
 // reads the old tensor and the row instead. So it need not wait for the update.
 void bypass_updates(Region& body, const CostModel& costs);

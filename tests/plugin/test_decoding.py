@@ -411,6 +411,20 @@ def test_a_scan_over_layers_updates_their_caches_in_place(scale, position, rever
     )
 
 
+@pytest.mark.parametrize("start", [3, -2, -12, 8])
+def test_a_row_that_is_set_by_its_index_takes_one_kernel(start):
+    def fill(cache, rows, start):
+        def step(i, cache):
+            return cache.at[:, :, start + i].set(rows * i.astype(BF16), mode="drop")
+
+        return lax.fori_loop(0, 4, step, cache)
+
+    args = whole(8, 64, 10, 512, dtype=BF16), whole(8, 64, 512, dtype=BF16), np.int32(start)
+    found, compiled = run(fill, *args)
+    assert temporaries(compiled) < args[1].nbytes
+    assert_array_equal(found, on_cpu(fill, *args))
+
+
 def random_product(dice, scale):
     """Weights of three axes in any order, of which one or two are summed over."""
     code = dice.choice([BF16, BF16, np.int8, np.uint8, jnp.int4])

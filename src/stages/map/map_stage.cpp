@@ -82,13 +82,14 @@ void emit_update(StageWriter& writer) {
   const TensorType& whole = op.result()->type;
   for_each_vector(writer, [&](const auto& offsets, const auto& valid) {
     const Indices start = start_of_write(writer.emitter, op);
+    const Expr guard = op.attributes.has("guarded") ? writer.emitter.value(op.operands.back()) : "";
     for (const Indices& run : offsets) writer.emitter.values(update, run);
     for (size_t i = 0; i < offsets.size(); ++i) {
       Indices targets;
       for (const Index& offset : offsets[i]) {
         targets.push_back(offset_in_whole(offset, update->type.dims, start, whole.dims));
       }
-      writer.code.when(valid[i], [&] {
+      writer.code.when(both(valid[i], guard), [&] {
         writer.code.store(writer.emitter.output_pointer(op.result()), whole.dtype, targets,
                           writer.emitter.values(update, offsets[i]));
       });
