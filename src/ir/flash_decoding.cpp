@@ -13,7 +13,8 @@ DecodingSizes::DecodingSizes(const FlashAttention& attention, const Values& oper
   inbox_offset = attention.warps * warp_bytes;
   mailboxes_offset = inbox_offset + sums.inbox_bytes();
   parts_offset = mailboxes_offset + kMailboxBytes * results;
-  kept_offset = parts_offset + 4 * results * attention.rows * attention.warps * attention.split;
+  parts = attention.warps + round_up(attention.split, 4);
+  kept_offset = parts_offset + 4 * results * attention.rows * parts;
   bytes = kept_offset + 4 * kept_terms * steps * attention.warps * attention.rows * kFlashChunk;
   for (const size_t table : attention.tables()) {
     const TensorType& type = operands[table]->type;

@@ -9,7 +9,7 @@
 namespace reprise::inline ir {
 
 // A block's shared memory, where a `flash_attention` op has a split. In order, it holds the warps'
-// rings, the inbox of the product, mailboxes and each warp's part for each reduction, the kept
+// rings, the inbox of the product, a mailbox and the parts of each reduction, the kept
 // terms, and the tables.
 struct DecodingSizes {
   DecodingSizes(const FlashAttention& attention, const Values& operands, int64_t kept_terms);
@@ -25,6 +25,8 @@ struct DecodingSizes {
   int64_t warp_bytes;
   int64_t inbox_offset;
   int64_t mailboxes_offset;
+  // The words for a row of a reduction: one for each warp of the block, then one for each block.
+  int64_t parts;
   int64_t parts_offset;
   int64_t kept_offset;
   // By operand. Each is [warps, rows, steps, 32], with a vector between rows to stagger their banks.

@@ -50,6 +50,8 @@ struct StreamedDot {
   int64_t warps = 8;
   // The steps whose codes a warp has in shared memory or under way.
   int64_t slots = 1;
+  // Those that it starts to fill before the previous kernel has ended.
+  int64_t early_slots = 1;
 
   int64_t tables() const { return (group > 0 ? 1 : 0) + (has_zeros ? 1 : 0); }
   size_t codes_operand(int64_t matrix) const { return 1 + matrix * (1 + tables()); }
@@ -78,7 +80,7 @@ struct StreamedDot {
     return {{"sizes", Dims{batch, m, n, k}},
             {"codes", Dims{static_cast<int64_t>(code), bits, terms_last, group, has_zeros}},
             {"nibbles", Dims{nibbles.stride, nibbles.high_first, nibbles.bias}},
-            {"tiles", Dims{columns, split, warps, slots}}};
+            {"tiles", Dims{columns, split, warps, slots, early_slots}}};
   }
   static StreamedDot of(const Op& op) {
     const Dims& sizes = op.attributes.dims("sizes");
@@ -99,7 +101,8 @@ struct StreamedDot {
             .columns = tiles[0],
             .split = tiles[1],
             .warps = tiles[2],
-            .slots = tiles[3]};
+            .slots = tiles[3],
+ .early_slots = tiles[4]};
   }
 };
 

@@ -188,6 +188,11 @@ StageCode StageWriter::finish() {
   return std::move(result_);
 }
 
+Expr fold_pairwise(Exprs terms, const std::function<Expr(const Expr&, const Expr&)>& combine) {
+  for (size_t i = 0; i + 1 < terms.size(); i += 2) terms.push_back(combine(terms[i], terms[i + 1]));
+  return terms.back();
+}
+
 Indices run_of(const Index& first, int64_t width) {
   Indices run;
   for (int64_t i = 0; i < width; ++i) run.push_back(first + i);

@@ -105,6 +105,9 @@ class StageWriter {
   Index thread_;
 };
 
+// Combines neighbours, and then their results, so that few steps wait for each other.
+Expr fold_pairwise(Exprs terms, const std::function<Expr(const Expr&, const Expr&)>& combine);
+
 // first, first + 1 ... first + width - 1
 Indices run_of(const Index& first, int64_t width);
 

@@ -28,6 +28,18 @@ constexpr int64_t kMostRowsBesideALibrary = 16;
 constexpr int64_t kLeastTermsForARow = 64;
 constexpr int64_t kLeastStepsOverTerms = 4;
 constexpr double kMostShareOfLhs = 0.25;
+// Loads arrive in order, so the lhs waits behind the weights that were asked for early, and no step
+// starts before all of those are there. Codes take long to widen, so fewer of them go first.
+constexpr double kEarlyMicroseconds = 3;
+constexpr double kEarlyMicrosecondsOfCodes = 1;
+
+int64_t early_slots(const StreamedDot& dot, const CostModel& costs) {
+  const double step =
+      costs.through_memory(as_real(costs.multiprocessors() * dot.warps * dot.step_bytes()));
+  if (step * as_real(dot.steps()) <= kEarlyMicroseconds) return dot.slots;
+  const double wanted = dot.bits == 16 ? kEarlyMicroseconds : kEarlyMicrosecondsOfCodes;
+  return std::min(dot.slots, static_cast<int64_t>(std::ceil(wanted / step)));
+}
 
 bool fit_slots(StreamedDot& dot, double shared_bytes) {
   const WarpSumSizes sums{dot.m, dot.columns, dot.matrices, dot.split};
@@ -117,7 +129,17 @@ bool choose(std::vector<StreamedDot>& dots, const Machine& machine, bool takes_a
 }  // namespace
 
 bool choose_streamed_tiles(std::vector<StreamedDot>& dots, const Machine& machine) {
-  return choose(dots, machine, false) || choose(dots, machine, true);
+  const CostModel costs(machine);
+  std::vector<StreamedDot> greedy = dots;
+  const bool fits = choose(dots, machine, false);
+  if (!fits || waves_of(dots, costs) > 1) {
+    // One wave is worth the L1 cache.
+    if (!choose(greedy, machine, true)) return false;
+    if (!fits || waves_of(greedy, costs) == 1) dots = greedy;
+  }
+  for (StreamedDot& dot : dots)
+    dot.early_slots = waves_of(dots, costs) == 1 ? early_slots(dot, costs) : dot.slots;
+  return true;
 }
 
 bool beats_the_library(const StreamedDot& dot, const Machine& machine) {

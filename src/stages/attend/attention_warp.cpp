@@ -141,10 +141,9 @@ void AttentionWarp::reduce(size_t result, const Exprs& terms, const std::vector<
     Exprs tree;
     for (int64_t i = 0; i < kRun; ++i)
       tree.push_back(where(columns[i], type, terms[row * kRun + i], initial));
-    for (size_t i = 0; i + 1 < tree.size(); i += 2)
-      tree.push_back(combine(result, tree[i], tree[i + 1]));
+    const Expr own = fold_pairwise(tree, [&](auto& a, auto& b) { return combine(result, a, b); });
     const Expr& total = totals_[result][row];
-    code_.assign(total, combine(result, code_.snapshot(type, total), tree.back()));
+    code_.assign(total, combine(result, code_.snapshot(type, total), own));
   }
 }
 

@@ -47,7 +47,7 @@ class FlashDecodingStage : AttentionWarp {
     // Loads arrive in order, so whatever came after the ring's would wait for all of those.
     load_own_rows(queries_, keys_.chunks());
     tables_.fill();
-    ring_.start(fill);
+    ring_.start(0, attention_.slots, fill);
     settle_own_rows(queries_, keys_.has_bytes());
     if (attention_.split > 1) code_.call("rp_await_mailboxes(worker)");
     for (const AttentionRound& round : rounds_) {
@@ -87,7 +87,7 @@ class FlashDecodingStage : AttentionWarp {
     code_.when(code_.within(writer_.thread(), 0, 0), [&] {
       for (size_t result = 0; result < totals_.size(); ++result) {
         code_.call(expr("rp_open_mailbox(worker.shared + {}, {})", mailbox_of(result),
-                        4 * attention_.rows * all_warps()));
+                        4 * attention_.rows * attention_.split));
       }
     });
     ring_.open_inbox(product_sums(), rank_, sizes_.inbox_offset);
@@ -240,45 +240,54 @@ class FlashDecodingStage : AttentionWarp {
     return known;
   }
 
-  // Each warp sends its part to every block, and each row's four lanes then gather all parts.
+  // The warps of a block combine their parts, and then the blocks of the cluster theirs.
   void finish_reductions(const std::vector<size_t>& reductions) {
-    const auto first_part = [&](size_t result, const Place& row) {
-      return (row.position + static_cast<int64_t>(result) * attention_.rows) * all_warps();
+    const auto for_each_row = [&](const std::function<void(size_t, size_t, const Index&)>& visit) {
+      code_.forgetting([&] {
+        for (const size_t result : reductions) {
+          for (size_t row = 0; row < rows_.size(); ++row) {
+            const Index number = rows_[row].position + static_cast<int64_t>(result) * attention_.rows;
+            visit(result, row, number * sizes_.parts);
+          }
+        }
+      });
     };
-    for (const size_t result : reductions) {
-      for (size_t row = 0; row < rows_.size(); ++row) {
-        const Expr own =
-            to_bits(op_.result(result)->type.dtype, across_quarters(result, totals_[result][row]));
-        writer_.strided_loop(quarter_, 4, attention_.split, 1, [&](const auto& blocks) {
-          code_.when(both(rows_[row].valid, blocks[0].valid), [&] {
-            const Index place = first_part(result, rows_[row]) + own_warp();
-            if (attention_.split == 1)
-              return code_.store(words_at(sizes_.parts_offset), DType::kU32, {place}, {own});
-            code_.call(expr("rp_send(worker, {}, {}, {}, {})", code_.value_of(blocks[0].position),
-                            offset_value(code_, place * 4 + sizes_.parts_offset),
-                            mailbox_of(result), own));
-          });
-        });
-      }
-    }
-    if (attention_.split == 1) writer_.barrier();
-    for (size_t i = 0; attention_.split > 1 && i < reductions.size(); ++i)
-      code_.call(expr("rp_receive(worker, {})", mailbox_of(reductions[i])));
-    code_.forgetting([&] {
-      for (const size_t result : reductions) {
-        for (size_t row = 0; row < rows_.size(); ++row)
-          gather_parts(result, row, first_part(result, rows_[row]));
-      }
+    const auto bits = [&](size_t result, const Expr& total) {
+      return to_bits(op_.result(result)->type.dtype, total);
+    };
+    for_each_row([&](size_t result, size_t row, const Index& first) {
+      const Expr own = bits(result, across_quarters(result, totals_[result][row]));
+      code_.when(both(rows_[row].valid, code_.within(quarter_, 0, 0)), [&] {
+        code_.store(words_at(sizes_.parts_offset), DType::kU32, {first + ring_.warp}, {own});
+      });
+    });
+    writer_.barrier();
+    for_each_row([&](size_t result, size_t row, const Index& first) {
+      gather_parts(result, row, first, attention_.warps);
+    });
+    if (attention_.split == 1) return;
+    for_each_row([&](size_t result, size_t row, const Index& first) {
+      const Index block = ring_.warp * 4 + quarter_;
+      const Index place = (first + attention_.warps + rank_) * 4 + sizes_.parts_offset;
+      code_.when(both(rows_[row].valid, code_.within(block, 0, attention_.split - 1)), [&] {
+        code_.call(expr("rp_send(worker, {}, {}, {}, {})", code_.value_of(block),
+                        offset_value(code_, place), mailbox_of(result),
+                        bits(result, totals_[result][row])));
+      });
+    });
+    for (const size_t result : reductions)
+      code_.call(expr("rp_receive(worker, {})", mailbox_of(result)));
+    for_each_row([&](size_t result, size_t row, const Index& first) {
+      gather_parts(result, row, first + attention_.warps, attention_.split);
     });
   }
 
-  void gather_parts(size_t result, size_t row, const Index& first) {
-    Exprs tree;
-    for (const Index& part : run_of(first + quarter_ * (all_warps() / 4), all_warps() / 4))
-      tree.push_back(load_word(op_.result(result)->type.dtype, sizes_.parts_offset, part));
-    for (size_t i = 0; i + 1 < tree.size(); i += 2)
-      tree.push_back(combine(result, tree[i], tree[i + 1]));
-    totals_[result][row] = across_quarters(result, tree.back());
+  void gather_parts(size_t result, size_t row, const Index& first, int64_t count) {
+    Exprs parts;
+    for (const Index& part : run_of(first, count))
+      parts.push_back(load_word(op_.result(result)->type.dtype, sizes_.parts_offset, part));
+    totals_[result][row] =
+        fold_pairwise(parts, [&](auto& a, auto& b) { return combine(result, a, b); });
   }
 
   // Last, since a cluster's barrier would wait for the stores.

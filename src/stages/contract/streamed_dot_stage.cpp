@@ -29,7 +29,7 @@ class StreamedDotStage {
 
   void fetch() {
     if (dot_.split > 1) ring_.open_inbox(sums_, block_[2], inbox_offset());
-    ring_.start([&](const Index& step) { copy_codes(step); });
+    ring_.start(0, dot_.early_slots, [&](const Index& step) { copy_codes(step); });
     for (int64_t matrix = 0; matrix < dot_.matrices; ++matrix) {
       for (int64_t table = 0; table < dot_.tables(); ++table) fill_table(matrix, table);
     }
@@ -140,17 +140,19 @@ class StreamedDotStage {
   }
 
   void take_steps() {
+    const auto fill = [&](const Index& step) {
+      copy_lhs(step);
+      copy_codes(step);
+    };
     code_.loop(
-        dot_.slots, [&](const Index& step) { copy_lhs(step); }, Unroll::kNever);
-    code_.call("rp_await_staging()");
+        dot_.early_slots, [&](const Index& step) { copy_lhs(step); }, Unroll::kNever);
+    code_.call("rp_close_copies()");
+    ring_.start(dot_.early_slots, dot_.slots, fill);
+    code_.call(expr("rp_await_copies<{}>()", dot_.slots - dot_.early_slots));
     if (dot_.tables() > 0) writer_.barrier();
     ring_.take(
         0, dot_.steps(),
-        [&](const Index& step) { code_.when(has_terms(step), [&] { multiply(step); }); },
-        [&](const Index& step) {
-          copy_lhs(step);
-          copy_codes(step);
-        });
+        [&](const Index& step) { code_.when(has_terms(step), [&] { multiply(step); }); }, fill);
   }
 
   // The first of the 8 terms that the lane has of a chunk, within the step.

@@ -18,12 +18,12 @@ WarpRing::WarpRing(StageWriter& writer, const Sizes& sizes)
       code_(writer.code),
       sizes_(sizes) {}
 
-void WarpRing::start(const Visit& fill) {
-  const auto first_fill = [&](const Index& step) {
-    code_.forgetting([&] { fill(step); });
+void WarpRing::start(int64_t first, int64_t end, const Visit& fill) {
+  const auto first_fill = [&](const Index& turn) {
+    code_.forgetting([&] { fill(turn + first); });
     code_.call("rp_close_copies()");
   };
-  code_.loop(sizes_.slots, first_fill, Unroll::kNever);
+  code_.loop(end - first, first_fill, Unroll::kNever);
 }
 
 // The loop stays rolled: weights push the code out of the L2 cache, so it must fit the caches of
@@ -86,9 +86,7 @@ Expr WarpRing::total(const Expr& floats, const Index& first, int64_t count, int6
   Exprs tree;
   for (int64_t i = 0; i < count; ++i)
     tree.push_back(code_.load(floats, DType::kF32, first + i * stride));
-  for (size_t i = 0; i + 1 < tree.size(); i += 2)
-    tree.push_back(code_.let("float", expr("{} + {}", tree[i], tree[i + 1])));
-  return tree.back();
+  return fold_pairwise(tree, [&](auto& a, auto& b) { return code_.let("float", expr("{} + {}", a, b)); });
 }
 
 void WarpRing::open_inbox(const WarpSumSizes& sums, const Index& rank, int64_t inbox_offset) {

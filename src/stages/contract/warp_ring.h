@@ -23,8 +23,8 @@ class WarpRing {
   // After the writer has begun.
   WarpRing(StageWriter& writer, const Sizes& sizes);
 
-  // `fill` starts the copies of a step. This has it fill each slot for the first time.
-  void start(const Visit& fill);
+  // `fill` starts the copies of a step. This has it fill these slots for the first time.
+  void start(int64_t first, int64_t end, const Visit& fill);
   // For each of the next steps: waits for it, uses it, and fills its slot again.
   void take(int64_t first, int64_t count, const Visit& use, const Visit& fill);
 
