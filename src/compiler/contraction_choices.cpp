@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <numeric>
 
 #include "index/op_maps.h"
 #include "passes/lower/generate_contractions.h"
 #include "stages/contract/tiles.h"
+#include "stages/pipeline/pipeline_tiles.h"
 
 namespace reprise::compiler {
 namespace {
@@ -27,6 +29,12 @@ constexpr int64_t kStreamedWeightsPerMultiprocessor = 2048;
 constexpr int64_t kResidentParts = 6;
 // The partial sums are at most this share of the operands' elements.
 constexpr int64_t kLeastTermsOfAPartialSum = 8;
+// A library's large product takes about this share of the time of a pipelined dot.
+constexpr double kLibraryShare = 0.9;
+// Within this factor, the estimates leave it to the tuner.
+constexpr double kDoubt = 1.2;
+// In the loop that a ragged dot expands to.
+constexpr double kKernelsOfATurn = 4;
 
 // Whether the stage does more for the operand than choose addresses.
 bool computes(const stages::Stage& stage, const Value* operand) {
@@ -58,6 +66,51 @@ bool ContractionChoices::spares_steps(const Contraction& c) {
 
 void ContractionChoices::spare_preparing(const Contraction& c) {
   if (c.m <= kFewRows && !c.lhs_transposed) insist_on(c);
+}
+
+double ContractionChoices::pipeline_us(const PipelinedDot& dot) const {
+  const DType result = dot.parts() > 1 ? DType::kF32 : dot.dtype;
+  const auto ranked = stages::rank_pipeline_tiles(
+      dot, {.result = result, .bytes = as_real(storage_bytes(result))}, target_.machine());
+  return ranked.empty() ? INFINITY : ranked.begin()->first;
+}
+
+// The loop has two turns for each group, which copy their parts of all three tensors. It can win
+// only in TF32, where the library has warp groups and a pipelined dot has not.
+bool ContractionChoices::beats_expansion(const PipelinedDot& dot) const {
+  if (dot.dtype != DType::kF32 || !target_.machine().warp_groups) return true;
+  const CostModel costs = target_.costs();
+  const int64_t elements =
+      dot.lhs_elements() + dot.rhs_elements() + dot.result_batch() * dot.m * dot.n;
+  const double half = as_real(dot.batch) * kKernelsOfATurn * costs.kernel_boundary() +
+                      costs.library_products(as_real(dot.products())) +
+                      costs.through_memory(2 * sizeof(float) * as_real(elements));
+  return pipeline_us(dot) < 2 * half * as_real(dot.parts_to_fill(target_.multiprocessors()));
+}
+
+// The pass that would widen the weights, less the kernel that adds up the parts of a split sum.
+double ContractionChoices::spared_by_unpacking(const PipelinedDot& dot, int64_t users) const {
+  const CostModel costs = target_.costs();
+  const double bytes = as_real(dot.rhs_elements()) * (2 + as_real(dot.bits) / 8);
+  const double widening =
+      costs.kernel_boundary() + std::max(costs.through_memory(bytes), costs.spread(0, bytes));
+  const double adding =
+      costs.kernel_boundary() + costs.spread(0, 4 * as_real(dot.batch * dot.m * dot.n));
+  return widening / as_real(users) - (dot.parts() > 1 ? adding : 0);
+}
+
+bool ContractionChoices::unpacks(const PipelinedDot& dot, int64_t users) {
+  const bool has_rival = dot.ragged == PipelinedDot::Ragged::kNothing;
+  Contraction whole = dot;
+  whole.batch /= dot.parts();
+  whole.k = dot.operand_k();
+  whole.whole_k = 0;
+  if (has_rival && (widened_.contains(key_of(dot)) || (*this)(whole))) return false;
+  PipelinedDot wide = dot;
+  wide.bits = 0;
+  const double otherwise =
+      pipeline_us(wide) * (has_rival ? kLibraryShare : 1) + spared_by_unpacking(dot, users);
+  return pipeline_us(dot) < otherwise * (has_rival && target_.compares_variants() ? kDoubt : 1);
 }
 
 std::optional<Contraction> ContractionChoices::split(const Contraction& whole) {
@@ -137,13 +190,21 @@ void ContractionChoices::add_rival(const std::vector<stages::Stage>& stages,
                                    KernelProblem& problem) const {
   if (mode_ == Contractions::kGenerated || stages.size() > 1) return;
   const Op& op = *stages[0].contraction;
-  const Contraction contraction = contraction_of(op);
-  if (unrivalled_.contains(key_of(contraction))) return;
-  problem.rival = passes::replaced_problem(op);
   const CostModel costs = target_.costs();
   const auto pass_us = [&](int64_t bytes) {
     return costs.kernel_boundary() + costs.through_memory(2 * static_cast<double>(bytes));
   };
+  if (op.kind == OpKind::kPipelinedDot) {
+    const PipelinedDot dot = PipelinedDot::of(op);
+    if (dot.ragged != PipelinedDot::Ragged::kNothing) return;
+    problem.rival = passes::replaced_problem(op);
+    problem.rival_extra_us = spared_by_unpacking(dot, op.attributes.integer("users"));
+    if (stages[0].ops.size() > 1) problem.rival_extra_us += pass_us(problem.outputs[0].bytes());
+    return;
+  }
+  const Contraction contraction = contraction_of(op);
+  if (unrivalled_.contains(key_of(contraction))) return;
+  problem.rival = passes::replaced_problem(op);
   const int64_t written = problem.outputs[0].bytes();
   if (contraction.parts() > 1) {
     // The library needs its operands stored, but no kernel to add up the parts of a split sum.
@@ -163,7 +224,12 @@ bool ContractionChoices::early_choices_stand() const {
 }
 
 void ContractionChoices::leave_to_library(const Op& contraction) {
-  generated_[key_of(contraction_of(contraction))] = false;
+  const Key key = key_of(contraction_of(contraction));
+  if (contraction.kind == OpKind::kPipelinedDot) {
+    widened_.insert(key);
+  } else {
+    generated_[key] = false;
+  }
 }
 
 }  // namespace reprise::compiler

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "compiler/compiler.h"
-#include "ir/contraction.h"
+#include "ir/pipelined_dot.h"
 #include "stages/stage.h"
 
 namespace reprise::compiler {
@@ -24,6 +24,12 @@ class ContractionChoices {
 
   // So is one of few rows for which a library would need its rhs widened or moved in memory.
   void spare_preparing(const Contraction& contraction);
+
+  // Whether one kernel for a ragged dot is quicker than a loop of a library's calls.
+  bool beats_expansion(const PipelinedDot& dot) const;
+
+  // An UnpackingPolicy.
+  bool unpacks(const PipelinedDot& dot, int64_t users);
 
   // A SumSplitter.
   std::optional<Contraction> split(const Contraction& whole);
@@ -56,6 +62,8 @@ class ContractionChoices {
   static Key key_of(const Contraction& contraction);
 
   bool pays(const Contraction& contraction) const;
+  double pipeline_us(const PipelinedDot& dot) const;
+  double spared_by_unpacking(const PipelinedDot& dot, int64_t users) const;
   bool insist_on(const Contraction& contraction);
 
   const Target& target_;
@@ -64,6 +72,8 @@ class ContractionChoices {
   std::map<Key, bool> early_;
   // For these the time of a plain call says nothing, since it would leave a large pass to do.
   std::set<Key> unrivalled_;
+  // Pipelined dots that have lost to a library with widened weights.
+  std::set<Key> widened_;
 };
 
 }  // namespace reprise::compiler

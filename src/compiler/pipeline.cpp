@@ -13,6 +13,8 @@
 #include "passes/legalize/legalize.h"
 #include "passes/loops/loops.h"
 #include "passes/lower/offloading.h"
+#include "passes/lower/pipeline_ragged_dots.h"
+#include "passes/lower/pipelined_weights.h"
 #include "passes/passes.h"
 #include "stages/elements/indexed_elements.h"
 
@@ -51,6 +53,13 @@ RoutineOffer routines_of(Target& target) {
           machine.quick_barriers ? machine.shared_bytes : 0};
 }
 
+void generate_ragged_dots(Lowering& it) {
+  if (!it.contractions.are_generated()) return;
+  pipeline_ragged_dots(it.body, it.target.machine(), [&](const PipelinedDot& dot) {
+    return it.contractions.beats_expansion(dot);
+  });
+}
+
 void fuse_convolution_epilogues(Lowering& it) {
   fuse_epilogues(it.body, OpKind::kLibraryConvolution, it.target, std::ref(it.contractions),
                  [&](const Contraction& one) { return it.contractions.spares_steps(one); });
@@ -60,6 +69,13 @@ void split_sums_of_matmuls(Lowering& it) {
   for (const Contraction& one : products_with_rhs_to_prepare(it.body))
     it.contractions.spare_preparing(one);
   split_long_sums(it.body, [&](const Contraction& one) { return it.contractions.split(one); });
+}
+
+void unpack_weights_in_products(Lowering& it) {
+  if (!it.contractions.are_generated()) return;
+  pipeline_quantised_dots(
+      it.body, it.target.machine(),
+      [&](const PipelinedDot& dot, int64_t users) { return it.contractions.unpacks(dot, users); });
 }
 
 void fuse_matmul_epilogues(Lowering& it) {
@@ -120,6 +136,7 @@ constexpr std::array kPipeline{
     REPRISE_PASS(form_reduce_scatters, it.module.grid),
     REPRISE_PASS_IF(!it.options.fold_constants, hide_constants),
     REPRISE_PASS(lower_collectives, it.module.grid),
+    Pass{"pipeline_ragged_dots", generate_ragged_dots},
     REPRISE_PASS(legalize, routines_of(it.target)),
     REPRISE_PASS(clean_up),  // Trip counts and invariant carries show only once constants fold.
     REPRISE_PASS(lower_control_flow),
@@ -177,6 +194,7 @@ constexpr std::array kPipeline{
     REPRISE_PASS(lay_out_scatters, it.target),
     REPRISE_PASS(clean_up),
     Pass{"split_long_sums", split_sums_of_matmuls},
+    Pass{"pipeline_quantised_dots", unpack_weights_in_products},
     Pass{"fuse_matmul_epilogues", fuse_matmul_epilogues},
     in_loop_kernels_too(REPRISE_PASS(lower_reductions, it.target)),
     REPRISE_PASS(store_transposes_beside_windows, it.target.costs()),
@@ -184,6 +202,7 @@ constexpr std::array kPipeline{
     in_loop_kernels_too(REPRISE_PASS(clean_up)),
 
     in_loop_kernels_too(REPRISE_PASS(generate_contractions, std::ref(it.contractions))),
+    REPRISE_PASS(address_pipelined_weights),
     REPRISE_PASS(lower_placements),
     REPRISE_PASS(guard_updates),  // Last, since other passes know only the plain update.
     REPRISE_PASS(prepare_for_fusion),

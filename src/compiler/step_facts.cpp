@@ -5,6 +5,7 @@
 
 #include "ir/contraction.h"
 #include "ir/flash_attention.h"
+#include "ir/pipelined_dot.h"
 #include "ir/streamed_dot.h"
 #include "ir/views.h"
 #include "stages/elements/windowed_elements.h"
@@ -62,6 +63,7 @@ int64_t arithmetic_of(const Op& op) {
   if (op.kind == OpKind::kFlashAttention) return products_of(op);
   const TensorType& type = (op.kind == OpKind::kReduce ? op.operands[0] : op.result())->type;
   if (op.kind == OpKind::kContraction) return 2 * type.elements() * contraction_of(op).k;
+  if (op.kind == OpKind::kPipelinedDot) return 2 * PipelinedDot::of(op).products();
   if (op.kind == OpKind::kStreamedDot)
     return 2 * std::ssize(op.results) * type.elements() * StreamedDot::of(op).k;
   if (op.kind == OpKind::kDotGeneral) return 2 * type.elements() * dot_depth(op);

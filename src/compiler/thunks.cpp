@@ -22,6 +22,7 @@
 #include "plan/edges.h"
 #include "stages/chains.h"
 #include "stages/contract/variants.h"
+#include "stages/pipeline/pipeline_variants.h"
 #include "stages/reduce/variants.h"
 #include "stages/stage_kinds.h"
 
@@ -255,11 +256,14 @@ class PlanEmitter {
     parallel_for(std::ssize(wanted), [&](int64_t i) {
       Draft& draft = drafts[wanted[i]];
       const std::vector<stages::Stage>& stages = actions[wanted[i]].step->stages;
-      if (stages[0].kind != stages::Stage::Kind::kContraction) {
+      if (stages[0].kind == stages::Stage::Kind::kContraction) {
+        draft.tilings = stages::rank_tilings(stages, privates_, machine);
+      } else if (stages[0].kind == stages::Stage::Kind::kPipelinedDot) {
+        draft.tilings = stages::rank_pipelines(stages[0], machine);
+      } else {
         draft.kernel = stages::generate_kernel(stages, privates_, multiprocessors, {}, draft.fixed);
         return;
       }
-      draft.tilings = stages::rank_tilings(stages, privates_, machine);
       draft.kernel = stages::generate_kernel(stages, privates_, multiprocessors,
                                              draft.tilings.at(0), draft.fixed);
     });
@@ -271,8 +275,13 @@ class PlanEmitter {
     KernelThunk thunk{add_kernel(std::move(draft.kernel), role_of(step.stages)),
                       std::move(draft.arguments)};
     if (draft.tilings.empty() || thunk.kernel < known || !target_.compares_variants()) return thunk;
-    variants_.push_back(stages::contraction_variants(
-        step.stages, privates_, target_.multiprocessors(), draft.tilings, draft.fixed));
+    if (step.stages[0].kind == stages::Stage::Kind::kPipelinedDot) {
+      variants_.push_back(stages::pipeline_variants(
+          step.stages[0], privates_, target_.multiprocessors(), draft.tilings, draft.fixed));
+    } else {
+      variants_.push_back(stages::contraction_variants(
+          step.stages, privates_, target_.multiprocessors(), draft.tilings, draft.fixed));
+    }
     contractions_.add_rival(step.stages, variants_.back());
     varied_.push_back({thunk.kernel, step.stages[0].contraction});
     return thunk;

@@ -6,6 +6,7 @@
 #include "index/op_maps.h"
 #include "ir/contraction.h"
 #include "ir/flash_attention.h"
+#include "ir/pipelined_dot.h"
 #include "ir/queries.h"
 #include "ir/streamed_dot.h"
 #include "stages/elements/windowed_elements.h"
@@ -138,7 +139,7 @@ class Chooser {
       demand.feeds_attention |=
           op.kind == OpKind::kFlashAttention || (own.feeds_attention && !is_stored(op.result()));
       demand.addressed |= op.kind == OpKind::kContraction || op.kind == OpKind::kStreamedDot ||
-                          op.kind == OpKind::kFlashAttention ||
+                          op.kind == OpKind::kPipelinedDot || op.kind == OpKind::kFlashAttention ||
                           (own.addressed && is_addressable(op));
     }
   }
@@ -169,6 +170,12 @@ class Chooser {
           const bool is_table = i > 0 && (i - 1) % operands_of_a_matrix > 0;
           store_what_is_dear_to_repeat(op->operands[i], is_table ? kMostRhsCost : 0);
         }
+        continue;
+      }
+      if (op->kind == OpKind::kPipelinedDot) {
+        const size_t first_factor = PipelinedDot::of(*op).first_factor();
+        for (size_t i = 0; i < op->operands.size(); ++i)
+          store_what_is_dear_to_repeat(op->operands[i], i < first_factor ? 0 : kMostLhsCost);
         continue;
       }
       if (op->kind == OpKind::kFlashAttention) {
@@ -259,7 +266,7 @@ class Chooser {
     const auto has_stage = [](const Value* leaf) {
       return leaf->op != nullptr &&
              (leaf->op->kind == OpKind::kContraction || leaf->op->kind == OpKind::kStreamedDot ||
-              parallel_reduction(*leaf->op));
+              leaf->op->kind == OpKind::kPipelinedDot || parallel_reduction(*leaf->op));
     };
     if (expression.cost > affordable || std::ranges::any_of(expression.leaves, has_stage)) {
       store(operand);

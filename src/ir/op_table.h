@@ -185,6 +185,7 @@ inline constexpr int kMathMap = kRealMathMap | kOnComplex;
   X(kMergeRuns, "reprise.merge_runs", kVariadic, kInternal) \
   X(kMove, "reprise.move", 1, kInternal) \
   X(kPart, "reprise.part", 1, kInternal) \
+  X(kPipelinedDot, "reprise.pipelined_dot", kVariadic, kInternal) \
   X(kRadixCount, "reprise.radix_count", kVariadic, kInternal) \
   X(kRadixMove, "reprise.radix_move", kVariadic, kInternal) \
   X(kRoutine, "reprise.routine", kVariadic, kInternal) \

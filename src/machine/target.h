@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -22,6 +23,8 @@ struct KernelProblem {
   std::string name;
   std::vector<TensorType> inputs;
   std::vector<TensorType> outputs;
+  // Inputs whose values decide how much work there is, and about what these are.
+  std::map<size_t, int64_t> typical_integers;
   // The heuristic's choice comes first.
   std::vector<Kernel> variants;
   std::vector<std::string> variant_names;

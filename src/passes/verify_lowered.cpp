@@ -6,6 +6,7 @@
 #include "ir/contraction.h"
 #include "ir/factorization.h"
 #include "ir/flash_attention.h"
+#include "ir/pipelined_dot.h"
 #include "ir/radix_pass.h"
 #include "ir/routine_op.h"
 #include "ir/streamed_dot.h"
@@ -181,6 +182,25 @@ void check_streamed_dot(const Checker& check) {
   }
 }
 
+void check_pipelined_dot(const Checker& check) {
+  const PipelinedDot dot = PipelinedDot::of(check.op());
+  const bool is_ragged = dot.ragged != PipelinedDot::Ragged::kNothing;
+  const auto first_factor = static_cast<int64_t>(dot.first_factor());
+  const int64_t factors = std::clamp<int64_t>(check.operand_count() - first_factor, 0, 2);
+  check.expect_equal("the number of operands", first_factor + (dot.is_quantised() ? factors : 0),
+                     check.operand_count());
+  check.expect_equal("the size of the lhs", dot.lhs_elements(), check.operand(0).elements());
+  check.expect_equal("the size of the rhs", dot.rhs_elements() / (dot.bits == 4 ? 2 : 1),
+                     check.operand(1).elements());
+  for (int64_t i = first_factor; i < check.operand_count(); ++i) {
+    check.expect_equal("the size of the zeros or scales", dot.rhs_elements(),
+                       check.operand(i).elements());
+  }
+  if (is_ragged) check.expect_equal("the sizes' shape", Dims{dot.batch}, check.operand(2).dims);
+  check.expect_equal("the result's size", dot.result_batch() * dot.m * dot.n,
+                     check.result().elements());
+}
+
 void check_flash_attention(const Checker& check) {
   const FlashAttention attention = flash_attention_of(check.op());
   const Region& terms = check.op().regions[0];
@@ -273,6 +293,7 @@ bool check_lowered(const Checker& check) {
     case OpKind::kMatmul: return checked(0, check_matmul);
     case OpKind::kMergeRuns: case OpKind::kSortSteps: return checked(1, check_sort_pass);
     case OpKind::kMove: return checked(0, check_move);
+    case OpKind::kPipelinedDot: return checked(0, check_pipelined_dot);
     case OpKind::kRadixCount: case OpKind::kRadixMove: return checked(1, check_radix_pass);
     case OpKind::kRoutine: return checked(0, check_routine);
     case OpKind::kScanPieces: return checked(std::clamp<int64_t>(std::ssize(check.op().regions), check.operand_count() / 2, 2), check_scan_pieces);

@@ -57,6 +57,7 @@ class ChainBuilder {
     }
     int64_t blocks = 0;
     for (const Task& task : program_.tasks) blocks += task.blocks;
+    if (!tilings_.empty()) program_.resident_blocks = static_cast<int>(tilings_[0].tiles.resident);
     if (streams(stages_.back())) program_.resident_blocks = blocks <= multiprocessors_ ? 1 : 2;
     return std::move(program_);
   }

@@ -36,9 +36,10 @@ struct Stage {
     kFactorize,
     kScan,
     kTiledDot,
-    // One contraction or streamed dot on tensor cores, and maps over its results.
+    // One product on tensor cores, and maps over its results.
     kContraction,
     kStreamedDot,
+    kPipelinedDot,
     // One op, which multiplies on tensor cores and sums over columns.
     kFlashAttention,
   };
@@ -78,7 +79,8 @@ struct Stage {
 };
 
 inline bool multiplies(Stage::Kind kind) {
-  return kind == Stage::Kind::kContraction || kind == Stage::Kind::kStreamedDot;
+  return kind == Stage::Kind::kContraction || kind == Stage::Kind::kStreamedDot ||
+         kind == Stage::Kind::kPipelinedDot;
 }
 
 // Values whose bits only one op ever sees. See docs/reference/numerics.md.
@@ -104,6 +106,9 @@ struct Tiles {
   bool by_groups = false;
   // Whether an rhs of int8 stays so in shared memory, and is widened as warps read it.
   bool keeps_bytes = false;
+  // Of a pipelined dot: the steps that its ring holds, and the blocks that a multiprocessor does.
+  int64_t slots = 0;
+  int64_t resident = 0;
 };
 
 // One way to spread a stage over threads.

@@ -21,6 +21,7 @@ void emit_tiled_dot(StageWriter& writer);
 void emit_contraction(StageWriter& writer);
 Tiling fit_contraction(const Stage& stage, const Site& site);
 void emit_streamed_dot(StageWriter& writer);
+void emit_pipelined_dot(StageWriter& writer);
 void emit_flash_attention(StageWriter& writer);
 
 namespace {
@@ -43,6 +44,7 @@ const std::vector<StageKind>& all_kinds() {
       {"tiled_dot", emit_tiled_dot, {OpKind::kTiledDot}},
       {"contraction", emit_contraction, {OpKind::kContraction}, true, fit_contraction},
       {"streamed_dot", emit_streamed_dot, {OpKind::kStreamedDot}, true},
+      {"pipelined_dot", emit_pipelined_dot, {OpKind::kPipelinedDot}, true},
       {"flash_attention", emit_flash_attention, {OpKind::kFlashAttention}},
   };
   return kinds;

@@ -123,6 +123,11 @@ class KernelTask final : public Task {
                                 type,
                                 {.seed = number, .mask = type.dtype == DType::kBool ? 1 : 7}});
     }
+    for (const auto& [input, typical] : problem_.typical_integers) {
+      Recipe& recipe = fixture.inputs[input].recipe;
+      recipe.mask = next_power_of_two(typical / 4 + 2) - 1;
+      recipe.lowest = typical - recipe.mask / 2;
+    }
     return fixture;
   }
 

@@ -1,5 +1,7 @@
 #include "contraction/random_contractions.h"
 
+#include <array>
+
 #include "base/text.h"
 #include "convolution/convolution.h"
 
@@ -92,6 +94,30 @@ TestProgram broad_matmul(uint64_t seed) {
       w, dot(w, lhs, 1, w.whole_numbers({dtype, rhs}, -2, 2), rhs_axis, 0, dtype)));
 }
 
+Tensor ragged_dot(OpWriter& w, const Tensors& operands, const TensorType& type, int64_t ragged_axis,
+                  int64_t lhs_axis, int64_t rhs_axis, const Dims& group_axes) {
+  return w.op("chlo.ragged_dot", operands, type, kUnbounded,
+              {strf("ragged_dot_dimension_numbers = #chlo.ragged_dot<{}, {}, {}, {}>",
+                    list_field("lhs_contracting_dimensions", {lhs_axis}),
+                    list_field("rhs_contracting_dimensions", {rhs_axis}),
+                    list_field("lhs_ragged_dimensions", {ragged_axis}),
+                    list_field("rhs_group_dimensions", group_axes))});
+}
+
+// Each type in turn. Nibbles are packed, as the halves of bytes.
+Tensor random_codes(OpWriter& w, const Dims& dims, uint64_t seed) {
+  constexpr std::array kTypes = {DType::kI8, DType::kI4,     DType::kF8E4M3FN, DType::kU8,
+                                 DType::kU4, DType::kF8E5M2, DType::kI4};
+  const DType dtype = kTypes[seed % kTypes.size()];
+  if (is_float(dtype)) return w.whole_numbers({dtype, dims}, -8, 8);
+  if (dtype == DType::kI8) return w.whole_numbers({dtype, dims}, -128, 127);
+  if (dtype == DType::kU8) return w.whole_numbers({dtype, dims}, 0, 255);
+  Dims halved = dims;
+  halved.back() /= 2;
+  const Tensor bytes = w.whole_numbers({DType::kU8, halved}, 0, 255);
+  return w.reshape(w.op("bitcast_convert", {bytes}, {dtype, concat(halved, {2})}, 15), dims);
+}
+
 }  // namespace
 
 Tensor dot(OpWriter& writer, const Tensor& lhs, int64_t lhs_axis, const Tensor& rhs,
@@ -139,6 +165,82 @@ TestProgram random_quantised(uint64_t seed) {
   const Tensor weights = w.convert(w.whole_numbers({DType::kI8, rhs}, -128, 127), dtype);
   const Tensor lhs = random_operand(w, {dtype, {w.dice.between(16, 50), rhs[rhs_axis]}});
   return w.finish(random_consumers(w, dot(w, lhs, 1, weights, rhs_axis, 0, DType::kF32)));
+}
+
+TestProgram random_ragged(uint64_t seed) {
+  OpWriter w(seed);
+  const DType dtype =
+      is_broad(seed) ? w.dice.one_of({DType::kBF16, DType::kF16}) : random_dtype(w.dice);
+  const bool splits_rows = seed / 2 % 3 != 0;
+  const int64_t groups = is_broad(seed) ? 2 : w.dice.one_of<int64_t>({1, 2, 3, 3, 5, 37});
+  const int64_t longest = is_deep(seed) && !splits_rows ? 4000 : seed % 5 == 4 ? 2 : 700;
+  const int64_t length = is_broad(seed) ? w.dice.between(900, 1000) : w.dice.between(1, longest);
+  const auto size = [&] {
+    if (is_broad(seed)) return 8 * w.dice.between(58, 64);
+    return w.dice.percent(10) ? 1 : random_size(w.dice, 1, is_deep(seed) || groups > 5 ? 70 : 270);
+  };
+  const int64_t other = size();
+  const int64_t n = is_broad(seed) ? size() / 16 * 8 : size();
+
+  const int64_t average = ceil_div(length, groups);
+  Tensor sizes = w.whole_numbers({w.dice.one_of({DType::kI32, DType::kI64}), {groups}},
+                                 groups > 2 ? -average : average / 2, 5 * average / 2);
+  if (w.dice.percent(30)) sizes = w.map("maximum", sizes, 0);
+  const int64_t ragged = w.dice.percent(15) ? 1 : 0;
+  const Tensor lhs =
+      random_operand(w, {dtype, ragged == 0 ? Dims{length, other} : Dims{other, length}});
+  const Dims rhs_dims = splits_rows ? Dims{groups, other, n} : Dims{length, n};
+  const Dims order = !splits_rows         ? Dims{ragged, 1 - ragged}
+                     : w.dice.percent(20) ? w.dice.permutation(3)
+                     : w.dice.percent(50) ? Dims{0, 2, 1}
+                                          : Dims{0, 1, 2};
+  const Tensor rhs = random_operand(w, {dtype, pick(rhs_dims, order)});
+  const Dims places = inverse_permutation(order);
+  const TensorType type{w.dice.percent(30) ? DType::kF32 : dtype,
+                        splits_rows ? Dims{length, n} : Dims{groups, other, n}};
+  const Tensor product =
+      splits_rows
+          ? ragged_dot(w, {lhs, rhs, sizes}, type, ragged, 1 - ragged, places[1], {places[0]})
+          : ragged_dot(w, {lhs, rhs, sizes}, type, ragged, ragged, places[0], {});
+  return w.finish(random_consumers(w, product));
+}
+
+TestProgram random_packed(uint64_t seed) {
+  OpWriter w(seed);
+  const DType dtype = w.dice.one_of({DType::kBF16, DType::kF16});
+  const bool is_ragged = seed % 3 == 2;
+  const bool terms_last = w.dice.percent(50);
+  const int64_t batch = is_ragged ? w.dice.between(3, 5) : w.dice.one_of<int64_t>({1, 1, 2});
+  const int64_t group = w.dice.one_of<int64_t>({32, 96, 128});
+  const int64_t k = round_up(is_deep(seed) ? 2200 : w.dice.between(700, 900), group);
+  const int64_t m = w.dice.between(72, 128) + (is_broad(seed) ? 128 : 0);
+  const int64_t n = round_up(is_deep(seed) ? 100 : w.dice.between(250, 300), !terms_last      ? 32
+                                                                             : is_broad(seed) ? 8
+                                                                                              : 1);
+
+  const Dims dims =
+      terms_last ? Dims{batch, n, k / group, group} : Dims{batch, k / group, group, n};
+  Tensor weights = random_codes(w, dims, seed);
+  const DType arithmetic = w.dice.percent(30) ? DType::kF32 : dtype;
+  weights = w.convert(weights, arithmetic);
+  const Dims axes =
+      w.dice.percent(60) ? other_axes(4, {terms_last ? 3 : 2}) : Dims{terms_last ? 1 : 3};
+  for (const char* name : {"subtract", "multiply"}) {
+    if (!w.dice.percent(65)) continue;
+    const Tensor factors = w.whole_numbers({arithmetic, pick(dims, axes)}, -2, 2);
+    weights = w.map(name, {weights, w.broadcast(factors, dims, axes)});
+  }
+  weights =
+      w.reshape(w.convert(weights, dtype), terms_last ? Dims{batch, n, k} : Dims{batch, k, n});
+  const int64_t axis = terms_last ? 2 : 1;
+  if (!is_ragged) {
+    const Tensor lhs = w.whole_numbers({dtype, {batch, m, k}}, -2, 2);
+    return w.finish({dot(w, lhs, 2, weights, axis, 1, w.dice.one_of({dtype, DType::kF32}))});
+  }
+  const Tensors operands = {w.whole_numbers({dtype, {m, k}}, -2, 2), weights,
+                            w.whole_numbers({DType::kI32, {batch}}, -10, 50)};
+  return w.finish(
+      random_consumers(w, ragged_dot(w, operands, {DType::kF32, {m, n}}, 0, 1, axis, {0})));
 }
 
 TestProgram random_window(uint64_t seed) {

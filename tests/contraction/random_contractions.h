@@ -22,6 +22,10 @@ TestProgram random_matmul(uint64_t seed);
 // Weights of int8, with every value.
 TestProgram random_quantised(uint64_t seed);
 TestProgram random_window(uint64_t seed);
+// Either ragged axis. Groups may be empty, or of negative sizes, and may not add up to the axis.
+TestProgram random_ragged(uint64_t seed);
+// Over 64 rows times quantised weights, with over 12 million products. Every third is ragged.
+TestProgram random_packed(uint64_t seed);
 // Two products with a reduction of rows between them.
 TestProgram random_attention(uint64_t seed);
 

@@ -11,11 +11,11 @@ class VariantTarget : public Target {
 
   // The host runs any kernel.
   Machine machine() const override {
-    Machine machine{.shared_bytes = 227 << 10,
-                    .cluster_blocks = 8,
-                    .tensor_cores = true,
-                    .warp_groups = warp_groups};
+    Machine machine{
+        .shared_bytes = 227 << 10, .cluster_blocks = 8, .tensor_cores = true, .warp_groups = true};
     if (device_.kind() != "host") machine = device_.machine();
+    machine.warp_groups &= warp_groups;
+    machine.memory_bytes_per_us /= memory_slowdown;
     machine.multiprocessors = size;
     return machine;
   }
@@ -39,6 +39,7 @@ class VariantTarget : public Target {
   int size;
   bool rivals_win = false;
   bool warp_groups = true;
+  double memory_slowdown = 1;
   std::vector<KernelProblem> problems;
 
  private:

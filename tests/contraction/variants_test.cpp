@@ -17,28 +17,42 @@ constexpr uint64_t kGpuSeeds = 48;
 // Each test takes the seeds with one remainder, so that they can run side by side.
 constexpr uint64_t kShares = 4;
 
+struct Setting {
+  bool warp_groups = true;
+  Contractions mode = Contractions::kGenerated;
+  std::optional<int> card_size;
+  double memory_slowdown = 1;
+};
+
+// No product is small enough for a contraction there, and none is better off with widened weights.
+Setting for_packed_weights(bool warp_groups) { return {warp_groups, Contractions::kAuto, 3, 1000}; }
+
 class RandomContractions : public DeviceTest {
  protected:
-  void check_seeds(TestProgram (*write)(uint64_t), const char* kind, uint64_t share) {
+  void check_seeds(TestProgram (*write)(uint64_t), const char* kind, uint64_t share,
+                   const Setting& setting = {}) {
     for (const uint64_t seed : chosen_seeds(on_host() ? kHostSeeds : kGpuSeeds)) {
       if (seed % kShares != share) continue;
       SCOPED_TRACE(strf("REPRISE_SEED_FIRST={} REPRISE_SEED_COUNT=1", seed));
       const TestProgram program = write(seed);
       save_program(program, seed);
-      check(program, kind, random_card_size(seed));
+      VariantTarget target(device(), setting.card_size.value_or(random_card_size(seed)));
+      target.warp_groups = setting.warp_groups;
+      target.memory_slowdown = setting.memory_slowdown;
+      check(program, kind, target, setting.mode);
     }
   }
 
  private:
   // Runs each variant, and the plain kernel that the tuner holds them to.
-  void check(const TestProgram& program, const char* kind, int multiprocessors) {
+  void check(const TestProgram& program, const char* kind, VariantTarget& target,
+             Contractions mode) {
     const Module module = formats::parse_stablehlo(program.text, "contraction.mlir");
     const std::vector<Array> expected = reference::interpret(module, program.arguments);
-    VariantTarget target(device(), multiprocessors);
-    Plan plan = compiler::compile(module, target, {.contractions = Contractions::kGenerated});
+    Plan plan = compiler::compile(module, target, {.contractions = mode});
     ASSERT_EQ(target.problems.size(), 1);
     KernelProblem& problem = target.problems[0];
-    ASSERT_TRUE(problem.name.starts_with(kind)) << problem.name;
+    ASSERT_TRUE(problem.name.find(kind) != std::string::npos) << problem.name;
     problem.variants.push_back(problem.plain);
     problem.variant_names.emplace_back("plain");
 
@@ -66,6 +80,12 @@ class RandomContractions : public DeviceTest {
   TEST_P(RandomContractions, Windows##share) { check_seeds(random_window, "contraction", share); } \
   TEST_P(RandomContractions, Quantised##share) {                                                   \
     check_seeds(random_quantised, "contraction", share);                                           \
+  }                                                                                                \
+  TEST_P(RandomContractions, Ragged##share) {                                                      \
+    check_seeds(random_ragged, "ragged dot", share, {share > 0});                                  \
+  }                                                                                                \
+  TEST_P(RandomContractions, Packed##share) {                                                      \
+    check_seeds(random_packed, "16 and ", share, for_packed_weights(share > 0));                   \
   }                                                                                                \
   TEST_P(RandomContractions, Attention##share) {                                                   \
     check_seeds(random_attention, "attention", share);                                             \

@@ -75,7 +75,8 @@ using Products = ImaginedTarget::Products;
 
 // Everything else is a stage, or a part of one.
 bool needs_a_thunk(const Op& op) {
-  return (fusion::is_thunk(op.kind) && !is_control_flow(op.kind)) || passes::goes_to_host(op);
+  return (fusion::is_thunk(op.kind) && !is_control_flow(op.kind)) ||
+         op.kind == OpKind::kPipelinedDot || passes::goes_to_host(op);
 }
 
 // What every turn multiplies by, whatever its lanes.
@@ -99,6 +100,8 @@ std::string why_no_stage(const Op& op) {
       return "it holds a factorisation, a triangular solve or an FFT, which a library does";
     case OpKind::kLibraryConvolution:
       return "it holds a convolution, which a library does";
+    case OpKind::kPipelinedDot:
+      return "it holds a ragged dot, which is a kernel of its own";
     case OpKind::kCollective:
       return "it exchanges data with other devices";
     case OpKind::kOptimizationBarrier:

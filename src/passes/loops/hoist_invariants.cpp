@@ -107,7 +107,8 @@ void move_out(Builder& outside, Region& turn, const ValueSet& invariant, const V
 ValueSet views_of_streamed_weights(const Region& turn) {
   ValueSet views;
   for (const auto& op : turn.ops) {
-    for (size_t i = 1; op->kind == OpKind::kStreamedDot && i < op->operands.size(); ++i) {
+    const bool streams = op->kind == OpKind::kStreamedDot || op->kind == OpKind::kPipelinedDot;
+    for (size_t i = 1; streams && i < op->operands.size(); ++i) {
       const Value* value = op->operands[i];
       for (; value->op != nullptr && is_view(value->op->kind); value = value->op->operands[0])
         views.insert(value);

@@ -18,10 +18,6 @@ constexpr int kMostWideningOps = 6;
 // Moving an rhs of so many times the size of lhs takes longer than the product.
 constexpr int64_t kLargeShare = 4;
 
-bool suits_tensor_cores(DType dtype, bool allow_tf32) {
-  return dtype == DType::kBF16 || dtype == DType::kF16 || (dtype == DType::kF32 && allow_tf32);
-}
-
 std::optional<Contraction> describe(const MatmulProblem& problem) {
   if (!suits_tensor_cores(problem.input, problem.allow_tf32) || problem.epilogue != Epilogue{})
     return std::nullopt;
@@ -92,6 +88,10 @@ bool is_widened(const Value* value, const TensorType& type, int depth) {
 }
 
 }  // namespace
+
+bool suits_tensor_cores(DType dtype, bool allow_tf32) {
+  return dtype == DType::kBF16 || dtype == DType::kF16 || (dtype == DType::kF32 && allow_tf32);
+}
 
 std::vector<Contraction> products_with_rhs_to_prepare(const Region& body) {
   std::vector<Contraction> found;

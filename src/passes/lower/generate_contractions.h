@@ -12,6 +12,8 @@ namespace reprise::passes {
 // Whether a generated kernel should take a library's place.
 using ContractionPolicy = std::function<bool(const Contraction&)>;
 
+bool suits_tensor_cores(DType dtype, bool allow_tf32);
+
 // Nothing if tensor cores may not compute it, or it has groups, an epilogue or is a gradient.
 std::optional<Contraction> as_contraction(const LibraryProblem& problem);
 

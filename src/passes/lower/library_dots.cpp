@@ -6,8 +6,6 @@
 namespace reprise::passes {
 namespace {
 
-// Unaligned, so many products lose about the time that copying one element takes.
-constexpr int64_t kProductsWorthACopy = 160;
 // For each multiprocessor. Smaller products may be generated, and are then read as they lie.
 constexpr int64_t kLeastPaddedProducts = int64_t{1} << 22;
 

@@ -17,6 +17,8 @@ constexpr int64_t kMostFusedProducts = int64_t{1} << 12;
 // So does one for a small product with so thin a side that a library's tiles would be mostly empty.
 constexpr int64_t kThinSide = 16;
 constexpr int64_t kMostThinProducts = int64_t{1} << 20;
+// Unaligned, so many products lose about the time that copying one element takes.
+constexpr int64_t kProductsWorthACopy = 160;
 
 // An operand of a dot.
 struct Side : DotSide {

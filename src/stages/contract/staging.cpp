@@ -17,10 +17,6 @@ Index offset_in_blocks(int64_t fragments, const Index& chunk, const Index& fragm
   return (chunk * fragments + fragment) * kStagedBlockBytes + lane * kRunBytes;
 }
 
-void put_run(CodeWriter& code, const Index& offset, const Expr& words) {
-  code.assign(expr("*(RpWords*)(worker.shared + {})", offset_value(code, offset)), words);
-}
-
 // Null unless the stage widens its rhs from int8 to 16 bits, and does nothing else to it.
 const Value* bytes_of_rhs(const Stage& stage) {
   const Value* value = stage.contraction->operands[1];
@@ -293,15 +289,22 @@ Index permuted_offset(CodeWriter& code, DType dtype, int64_t fragments, const In
   return (row * fragments + floor_div(fragment, permuted) * permuted + low) * fragment_bytes;
 }
 
-void stage_run(CodeWriter& code, Operand& operand, const Index& offset, const Cells& cells) {
-  const auto from = operand.address(cells);
+void put_run(CodeWriter& code, const Index& offset, const Expr& words) {
+  code.assign(expr("*(RpWords*)(worker.shared + {})", offset_value(code, offset)), words);
+}
+
+void stage_run(CodeWriter& code, Operand& operand, const Index& offset, const Cells& cells,
+               const Expr& wanted) {
+  auto from = operand.address(cells);
+  if (from) from->valid = both(from->valid, wanted);
   if (from && !operand.is_in_device_memory()) {
     put_run(code, offset, expr("rp_load_words({}, {})", from->pointer, from->valid));
   } else if (from) {
     code.call(expr("rp_stage_words(worker.shared + {}, {}, {})", offset_value(code, offset),
                    from->pointer, from->valid));
   } else {
-    put_run(code, offset, packed_words(operand.dtype(), operand.values(cells)));
+    const Expr words = packed_words(operand.dtype(), operand.values(cells));
+    put_run(code, offset, wanted.empty() ? words : expr("{} ? {} : RpWords{{}}", wanted, words));
   }
 }
 

@@ -35,8 +35,13 @@ Expr staged_columns(const BlockTile& tile, RhsLayout layout, const Index& chunk,
 Index permuted_offset(CodeWriter& code, DType dtype, int64_t fragments, const Index& row,
                       const Index& fragment);
 
+// Stores an RpWords in shared memory.
+void put_run(CodeWriter& code, const Index& offset, const Expr& words);
+
 // Brings a run to an offset in shared memory: by an asynchronous copy, or else through registers.
-void stage_run(CodeWriter& code, Operand& operand, const Index& offset, const Cells& cells);
+// It is zero unless `wanted`.
+void stage_run(CodeWriter& code, Operand& operand, const Index& offset, const Cells& cells,
+               const Expr& wanted = {});
 
 // Keeps the constant apart, so that offsets which differ only in that share a name.
 Expr offset_value(CodeWriter& code, const Index& offset);
