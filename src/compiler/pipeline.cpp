@@ -147,6 +147,7 @@ constexpr std::array kPipeline{
     REPRISE_PASS(clean_up),
     REPRISE_PASS(check_scalar_regions, it.module),
 
+    REPRISE_PASS(invert_permutations),
     REPRISE_PASS(promote_accumulators),
     REPRISE_PASS(simplify),  // Folds the conversions of initial values, which the next two read.
     REPRISE_PASS(lower_scans, it.target.machine()),

@@ -93,6 +93,10 @@ void stream_dots(Region& body, const Machine& machine, int64_t least_weights);
 // values of a gated unit do, become one op, so that the map can join it.
 void join_streamed_dots(Region& body, const Machine& machine);
 
+// The argsort of an argsort becomes a scatter. A scatter of rows by an argsort, even if that is
+// first divided so that several rows add up, becomes a gather by its inverse, without atomics.
+void invert_permutations(Region& body);
+
 // A scatter of one element into each row of a large fill, as in the gradient of a cross-entropy,
 // becomes a comparison with an iota, which fuses.
 void spread_row_updates(Region& body, const CostModel& costs);

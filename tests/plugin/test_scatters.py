@@ -1,5 +1,7 @@
 """Scatters, and gradients of tables, by the kernels that a GPU would run."""
 
+import re
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -97,3 +99,53 @@ def test_a_scatter_of_narrow_integers_wraps_as_they_do(dtype, method):
 
     arguments = awkward((9, 15), dtype), RNG.integers(0, 9, 40), awkward((40, 15), dtype) | 1
     assert_array_equal(run(scatter, *arguments)[0], on_cpu(scatter, *arguments))
+
+
+TOKENS, CHOICES = 24, 3
+BY_AN_ARGSORT = {
+    "undone": lambda x, rows, order: jnp.zeros_like(rows).at[order].set(rows),
+    "quotient": lambda x, rows, order: x.at[order // CHOICES].add(rows),
+    "remainder": lambda x, rows, order: x.at[order % TOKENS].add(rows),
+    "table": lambda x, rows, order: x.at[jnp.arange(TOKENS).repeat(CHOICES)[order]].add(rows),
+    "inverse": lambda x, rows, order: x.at[jnp.argsort(order) // CHOICES].add(rows),
+    "own_inverse": lambda x, rows, order: rows.at[
+        jnp.zeros_like(order).at[order].set(jnp.arange(len(order)))
+    ].add(rows),
+}
+NEARLY_BY_AN_ARGSORT = {
+    "uneven": lambda x, rows, order: x.at[order // (CHOICES + 1)].add(rows),
+    "shifted": lambda x, rows, order: x.at[(order + 1) // CHOICES].add(rows),
+    "by_place": lambda x, rows, order: x.at[(2 * jnp.arange(len(order)) - order) % TOKENS].add(
+        rows
+    ),
+    "by_two": lambda x, rows, order: x.at[jnp.minimum(order, jnp.argsort(-order)) % TOKENS].add(
+        rows
+    ),
+    "reversed": lambda x, rows, order: x.at[jnp.minimum(order, order[::-1]) % TOKENS].add(rows),
+    "maximum": lambda x, rows, order: x.at[order // CHOICES].max(rows),
+}
+
+
+@pytest.mark.parametrize("dtype", [BF16, np.int32])
+@pytest.mark.parametrize("name", [*BY_AN_ARGSORT, *NEARLY_BY_AN_ARGSORT])
+def test_rows_that_an_argsort_places_are_gathered(name, dtype):
+    def place(x, rows, keys):
+        return (BY_AN_ARGSORT | NEARLY_BY_AN_ARGSORT)[name](x, rows, jnp.argsort(keys))
+
+    count = TOKENS * CHOICES
+    args = whole(TOKENS, 5, 8, dtype=dtype), whole(count, 5, 8, dtype=dtype), whole(count)
+    found, compiled = run(place, *args)
+    assert_array_equal(found, on_cpu(place, *args))
+    scatters = re.search(r"scatter tensor<\d+x5x8x", compiled.as_text()) is not None
+    assert scatters == (name in NEARLY_BY_AN_ARGSORT)
+
+
+@pytest.mark.parametrize("descending", [False, True])
+def test_ranks_take_one_sort(descending):
+    def ranks(keys):
+        return jnp.argsort(jnp.argsort(keys), descending=descending)
+
+    keys = awkward(300, np.float32)
+    found, compiled = run(ranks, keys)
+    assert_array_equal(found, on_cpu(ranks, keys))
+    assert compiled.as_text().count("sort_steps tensor") == 1 + descending

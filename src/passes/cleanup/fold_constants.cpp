@@ -26,14 +26,6 @@ Array first_element(const Array& array) {
   return scalar;
 }
 
-Array expanded(const Value* value) {
-  const Array& stored = *known_constant(value);
-  if (stored.type() == value->type) return stored;
-  Array full(value->type);
-  for (int64_t i = 0, count = full.elements(); i < count; ++i) full.set_bits(i, stored.bits(0));
-  return full;
-}
-
 Value* fold_splats(Builder& builder, const Op& op) {
   const TensorType& type = op.result()->type;
   Region scalars;
@@ -49,6 +41,14 @@ Value* fold_splats(Builder& builder, const Op& op) {
 }
 
 }  // namespace
+
+Array expanded_constant(const Value* value) {
+  const Array& stored = *known_constant(value);
+  if (stored.type() == value->type) return stored;
+  Array full(value->type);
+  for (int64_t i = 0, count = full.elements(); i < count; ++i) full.set_bits(i, stored.bits(0));
+  return full;
+}
 
 Value* fold_constants(Builder& builder, const Op& op) {
   if (op.kind == OpKind::kConstant) {
@@ -79,7 +79,7 @@ Value* fold_constants(Builder& builder, const Op& op) {
   }
   if (type.bytes() > std::max(stored_bytes, kAlwaysFoldedBytes)) return nullptr;
   std::vector<Array> operands;
-  for (const Value* operand : op.operands) operands.push_back(expanded(operand));
+  for (const Value* operand : op.operands) operands.push_back(expanded_constant(operand));
   return builder.constant(reference::interpret_op(op, operands)[0]);
 }
 

@@ -8,4 +8,7 @@ namespace reprise::passes {
 // are. Null otherwise.
 Value* fold_constants(Builder& builder, const Op& op);
 
+// All elements of a known constant, even if it is a splat.
+Array expanded_constant(const Value* value);
+
 }  // namespace reprise::passes
