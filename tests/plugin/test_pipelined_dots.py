@@ -189,9 +189,9 @@ def test_quantised_layers_and_experts_stay_narrow_in_a_loop(on_gpu):
     args = (
         whole(70, k, dtype=BF16, below=2),
         whole(2, k, n, dtype=np.int8, below=2),
-        whole(2, 3, n, k, dtype=jnp.int4, below=2),
-        whole(2, 3, 1, k, dtype=BF16, below=2),
-        np.int32([30, 0, 35]),
+        whole(2, 6, n, k, dtype=jnp.int4, below=2),
+        whole(2, 6, 1, k, dtype=BF16, below=2),
+        np.int32([30, 0, 20, 1, 9, 5]),
     )
     found, compiled = run_untuned(layers, *args)
     assert pipelined_dots(compiled) == 2
