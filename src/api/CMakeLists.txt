@@ -30,7 +30,7 @@ target_link_libraries(reprise_shared PRIVATE reprise_api)
 # Its threads outlive any dlclose, so its code must too.
 target_link_options(reprise_shared PRIVATE
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map LINKER:--no-undefined
-  LINKER:-z,nodelete)
+  LINKER:-z,nodelete LINKER:--gc-sections)
 set_target_properties(reprise_shared PROPERTIES
   OUTPUT_NAME reprise EXPORT_NAME reprise
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
