@@ -175,3 +175,27 @@ def test_a_long_reduction_counts_what_is_left_over_from_its_pieces(shape):
     x[:, -1] = 9
     found, _ = run(lambda x: (x.sum(1, np.int32), x.argmax(1)), x)
     assert_array_equal(found, [x.sum(1), x.argmax(1)])
+
+
+LABELLED = {
+    "rows": lambda logp, labels: logp[jnp.arange(len(labels)), labels],
+    "rows from NumPy": lambda logp, labels: logp[np.arange(len(labels)), labels],
+    "columns": lambda logp, labels: logp.T[labels, jnp.arange(len(labels))],
+    "sequences": lambda logp, labels: logp.reshape(4, -1, logp.shape[1])[
+        jnp.arange(4)[:, None], jnp.arange(len(labels) // 4), labels.reshape(4, -1)
+    ],
+    "reversed": lambda logp, labels: logp[jnp.arange(len(labels))[::-1], labels],
+    "repeated": lambda logp, labels: logp[jnp.arange(len(labels)) // 2, labels],
+}
+
+
+@pytest.mark.parametrize("spelling", LABELLED)
+def test_the_gradient_of_a_cross_entropy_by_indices_needs_no_scatter(spelling):
+    def loss(logits, labels):
+        return (LABELLED[spelling](jax.nn.log_softmax(logits), labels).ravel() * weights).sum()
+
+    weights = whole(64)
+    args = whole(64, 5000), np.array([-1, 5000, -6000, *RNG.integers(0, 5000, 61)], np.int32)
+    found, compiled = run(jax.grad(loss), *args)
+    assert ("kernel scatter_" in compiled.as_text()) == (spelling in ("reversed", "repeated"))
+    assert_allclose(found, on_cpu(jax.grad(loss), *args), rtol=1e-5, atol=1e-6)
