@@ -82,6 +82,11 @@ void fuse_matmul_epilogues(Lowering& it) {
   fuse_epilogues(it.body, OpKind::kMatmul, it.target, std::ref(it.contractions));
 }
 
+void recompute_scores(Lowering& it) {
+  const std::optional<int64_t> least_rows = it.contractions.least_flash_rows();
+  if (least_rows && recompute_stacked_scores(it.body, *least_rows)) clean_up(it.body);
+}
+
 void call_library_for_attention(Lowering& it) {
   it.attention = find_attention(it.body, it.contractions.least_flash_rows().has_value());
   const std::optional<int64_t> least_rows = it.contractions.least_library_attention_rows();
@@ -94,7 +99,8 @@ void fuse_large_attention(Lowering& it) {
   const std::optional<int64_t> least_rows = it.contractions.least_flash_rows();
   if (!least_rows) return;
   use_flash_attention(it.body, it.target.machine(), *least_rows);
-  eliminate_dead_code(it.body);
+  // The transposes behind a kernel's results merge, so that dots can look through them.
+  it.attention.empty() ? eliminate_dead_code(it.body) : clean_up(it.body);
 }
 
 void stream_large_dots(Lowering& it) {
@@ -180,6 +186,7 @@ constexpr std::array kPipeline{
     REPRISE_PASS(separate_windows, it.target.costs()),
     REPRISE_PASS(lower_unit_reductions),
     REPRISE_PASS(eliminate_dead_code),
+    Pass{"recompute_stacked_scores", recompute_scores},
     Pass{"use_library_attention", call_library_for_attention},
     Pass{"use_flash_attention", fuse_large_attention},
     Pass{"stream_dots", stream_large_dots},

@@ -59,19 +59,21 @@ bool multiplies_widened(const Op& op, const Op& scores) {
 
 Attention judge(const Op& dot, const Op& mix, const passes::Users& users, const UseCounts& uses) {
   const DType dtype = dot.operands[0]->type.dtype;
-  if (!is_narrow_float(dtype)) {
-    return {dot.location,
-            strf("its queries and keys are {}, and beyond a few keys only bf16 and f16 are fused",
-                 dtype_name(dtype))};
+  if (dtype == DType::kF32 && dot.attributes.text("precision") != "DEFAULT") {
+    return {dot.location, "its precision rules out TF32, which attention in f32 needs to be fused"};
+  }
+  if (!is_narrow_float(dtype) && dtype != DType::kF32) {
+    return {dot.location, strf("its queries and keys are {}, and only bf16, f16 and f32 are fused",
+                               dtype_name(dtype))};
   }
   if (const int64_t size = dot_depth(dot); size % 8 != 0 || size > kMostFlashFeatures) {
-    return {dot.location, strf("its heads have {} features, and only multiples of 8 up to {} are "
-                               "fused, or up to {} with no mask but a causal one or a window",
-                               size, kMostFlashFeatures, kMostLibraryFeatures)};
+    return {dot.location,
+            strf("its heads have {} features, and only multiples of 8 up to {} are fused", size,
+                 kMostFlashFeatures)};
   }
   const Op* culprit = nullptr;
   const std::optional<passes::Scores> scores = passes::find_scores(dot, users, uses, &culprit);
-  if (scores && scores->most_features() <= kMostFlashFeatures) {
+  if (scores) {
     return {dot.location, "it has too few queries, keys or heads to occupy the GPU as one kernel"};
   }
   if (culprit != nullptr && multiplies_widened(*culprit, dot)) {
@@ -80,9 +82,9 @@ Attention judge(const Op& dot, const Op& mix, const passes::Users& users, const 
             "as lax.DotAlgorithmPreset.BF16_BF16_F32",
             culprit->location};
   }
-  if (scores || culprit == &mix) {
+  if (culprit == &mix) {
     return {dot.location,
-            strf("its values are not bf16 or f16 with a multiple of 8 features up to {}",
+            strf("its values are not bf16, f16 or TF32 with a multiple of 8 features up to {}",
                  kMostFlashFeatures),
             mix.location};
   }
@@ -93,10 +95,7 @@ Attention judge(const Op& dot, const Op& mix, const passes::Users& users, const 
 
 void find_in(const Region& region, const UseCounts& uses, bool has_flash,
              std::vector<Attention>& found) {
-  passes::Users users;
-  for (const auto& op : region.ops) {
-    for (const Value* operand : op->operands) users[operand].push_back(op.get());
-  }
+  const passes::Users users = passes::users_in(region);
   for (const auto& op : region.ops) {
     for (size_t i = 0; is_control_flow(op->kind) && i < op->regions.size(); ++i) {
       find_in(op->regions[i], uses, has_flash, found);

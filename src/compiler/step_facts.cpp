@@ -29,7 +29,7 @@ int64_t products_of(const Op& op) {
   const FlashAttention attention = flash_attention_of(op);
   int64_t features = 0;
   for (size_t i = 0; i < attention.results.size(); ++i) {
-    if (!attention.results[i].combiner) features += op.operands[i]->type.dims[2];
+    if (!attention.results[i].combiner) features += features_of_product(op.operands[i]);
   }
   for (const auto& [kind, index] : attention.origins) {
     if (kind == FlashAttention::Origin::Kind::kProduct)

@@ -256,7 +256,9 @@ class Chooser {
   // A map that can share the stage of what it reads costs nothing to store.
   void store_what_is_dear_to_repeat(const Value* operand, int64_t affordable) {
     if (is_stored(operand) || known_splat(operand) != nullptr) return;
-    if (affordable > 0 && demands_[operand].feeds_attention && is_of_positions(operand)) return;
+    if (operand->op->attributes.has("recomputed") ||
+        (affordable > 0 && demands_[operand].feeds_attention && is_of_positions(operand)))
+      return;
     if (is_addressable(*operand->op)) {
       for (const Value* piece : operand->op->operands)
         store_what_is_dear_to_repeat(piece, affordable);
@@ -275,10 +277,13 @@ class Chooser {
 
   // Every block copies the matrices, and every round reads the other tensors.
   void store_what_attention_reads(const Op& op) {
-    const std::vector<size_t> tables = flash_attention_of(op).tables();
+    const FlashAttention attention = flash_attention_of(op);
+    const std::vector<size_t> tables = attention.tables();
     for (size_t i = 0; i < op.operands.size(); ++i) {
-      store_what_is_dear_to_repeat(op.operands[i],
-                                   std::ranges::count(tables, i) > 0 ? kMostLhsCost : 0);
+      // With tiles, a tensor that is the same for all rows is copied as they are.
+      const bool may_compute = std::ranges::count(tables, i) > 0 &&
+                               (attention.tiles.groups == 0 || op.operands[i]->type.dims[1] > 1);
+      store_what_is_dear_to_repeat(op.operands[i], may_compute ? kMostLhsCost : 0);
     }
   }
 
@@ -286,7 +291,9 @@ class Chooser {
     const Demand& demand = demands_[value];
     if (value->op->operands.empty() || (demand.addressed && is_addressable(*value->op)))
       return true;
-    if (demand.feeds_attention && is_of_positions(value)) return true;
+    if (value->op->attributes.has("recomputed") ||
+        (demand.feeds_attention && is_of_positions(value)))
+      return true;
     const auto is_its_contraction = [&](const Value* leaf) {
       return defined_by(leaf, OpKind::kContraction) != nullptr &&
              leaf->type.elements() == value->type.elements();

@@ -158,6 +158,12 @@ Value* Builder::held(Value* value) {
   return add_one(OpKind::kConvert, {value}, value->type, {{"held", int64_t{1}}});
 }
 
+Value* Builder::same_view(const Op& view, Value* operand) {
+  if (operand == nullptr) return nullptr;
+  return add_one(view.kind, {operand}, {operand->type.dtype, view.result()->type.dims},
+                 view.attributes);
+}
+
 Value* Builder::reshape(Value* value, const Dims& dims) {
   if (value->type.dims == dims) return value;
   return add_one(OpKind::kReshape, {value}, {value->type.dtype, dims});

@@ -52,6 +52,8 @@ class Builder {
   // The same elements, which fusion stores instead of computing them where they are used.
   Value* held(Value* value);
 
+  // The view of another operand of the same shape. Null if that is.
+  Value* same_view(const Op& view, Value* operand);
   Value* reshape(Value* value, const Dims& dims);
   Value* transpose(Value* value, const Dims& permutation);
   Value* broadcast(Value* value, const Dims& dims, const Dims& axes = {});

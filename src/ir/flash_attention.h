@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -15,9 +16,18 @@ struct FlashAttention {
   struct Result {
     // With one, that operand is the initial value of a reduction to [batch, rows]. Without, it is a
     // matrix [batch, columns, features] that the terms multiply, giving [batch, rows, features].
+    // With kConcatenate, which only tiles take, the result is all terms: [batch, rows, columns].
     std::optional<OpKind> combiner;
     // For each of `row_dims`. Features lie together.
     Dims strides;
+    // Whether a term is multiplied as two numbers of bf16, which is more precise than TF32.
+    bool has_wide_terms = false;
+
+    // With an online softmax: the result of the region that multiplies the finished sum, and where
+    // the program makes a hidden score's term zero: nowhere, before that factor, or after it.
+    enum class Masking : uint8_t { kNone, kInside, kLast };
+    std::optional<size_t> factor;
+    Masking masking = Masking::kNone;
   };
 
   // What an argument of the region is.
@@ -25,10 +35,14 @@ struct FlashAttention {
     enum class Kind : uint8_t {
       // Of two operands: [batch, rows, features] and [batch, columns, features].
       kProduct,
-      // An operand of [batch, rows, columns]. In flash decoding it may have one row for all.
+      // An operand of [batch, rows, columns]. It may have one row for all, and with tiles one
+      // column.
       kTensor,
       // An earlier result, for the same row.
       kReduction,
+      // exp(term - maximum so far), of a result that is a maximum. It is the last argument. All
+      // other results are then sums of multiples of it, and only their factors use reductions.
+      kExponential,
     };
     Kind kind;
     // The first such operand, or that result.
@@ -41,6 +55,33 @@ struct FlashAttention {
     size_t codes;
     // Operands of [batch, 1, columns]: none, or the scales, or the zeros and the scales.
     std::vector<size_t> factors;
+  };
+
+  // How blocks pass over columns that they cannot hold.
+  struct Tiles {
+    // Of four warps, with 64 rows each. 0 if the op has no tiles.
+    int64_t groups = 0;
+    int64_t columns = 0;
+    // The blocks that a multiprocessor holds.
+    int64_t resident = 1;
+    // Whether by wgmma.
+    bool by_groups = false;
+    // The order of the blocks: so many of the batch at a time, by their rows.
+    int64_t heads_together = 1;
+    bool last_first = false;
+  };
+
+  // Which tiles the masks hide.
+  struct Visits {
+    static constexpr int64_t kSeen = 1;
+    static constexpr int64_t kCut = 2;
+
+    // Of [batch, tiles of rows, tiles of columns], with those bits.
+    size_t operand;
+    // The values of some arguments in a tile that is not cut.
+    std::map<size_t, int64_t> shown;
+    // An online softmax also visits hidden tiles if a row's maximum is below this.
+    double dark_below;
   };
 
   int64_t batch = 1;
@@ -57,26 +98,43 @@ struct FlashAttention {
   int64_t warps = 0;
   int64_t slots = 0;
   std::vector<Quantised> quantised;
+  Tiles tiles;
+  std::optional<Visits> visits;
 
+  // The result, if the softmax is online.
+  std::optional<size_t> online_maximum() const;
+  // Those of [batch, columns, features], each once.
+  ValueList column_matrices(const Values& operands) const;
   // The operands of flash decoding's two products that have the columns.
   size_t keys() const;
   size_t values() const;
-  // The operands that have an element for each column, but no features.
+  // The operands that have no features, but for initial values.
   std::vector<size_t> tables() const;
 };
 
+// Tensor cores cannot transpose TF32. So a result's matrix of f32 is [batch, features, columns],
+// with the columns padded to a multiple of 32, and for warp groups shuffled as rp_multiply_by_tile
+// wants.
+inline bool is_transposed(const Value* matrix) { return matrix->type.dtype == DType::kF32; }
+inline int64_t features_of_product(const Value* matrix) {
+  return matrix->type.dims[is_transposed(matrix) ? 1 : 2];
+}
+
 // Both the features that a warp multiplies at once, and the columns that it takes in a step.
 inline constexpr int64_t kFlashChunk = 32;
-// What a thread's registers have room for, in each product and in all results together.
-inline constexpr int64_t kMostFlashFeatures = 128;
-// What cuDNN takes in a head.
-inline constexpr int64_t kMostLibraryFeatures = 256;
-// So many columns stay in shared memory for all rounds. More are read again in each.
+// What a thread's registers have room for, in each product and in all results together. cuDNN takes
+// as many.
+inline constexpr int64_t kMostFlashFeatures = 256;
+// So many columns of so many features stay in shared memory for all rounds, without tiles.
 inline constexpr int64_t kMostHeldColumns = 128;
+inline constexpr int64_t kMostHeldFeatures = 128;
+// The bytes of each. The padding puts neighbouring columns in different banks.
+inline int64_t held_pitch(const Value* matrix) {
+  return round_up(matrix->type.dims[2], kFlashChunk) * 2 + 16;
+}
 
-// What flash decoding takes: the rows of a warp, and a head's features.
+// What flash decoding takes: the rows of a warp.
 inline constexpr int64_t kMostDecodedRows = 16;
-inline constexpr int64_t kMostDecodedFeatures = 256;
 
 // The region's values that flash decoding keeps for each score, so that it reads the keys once:
 // the last that follow from no reduction, where more than the first reductions need them. Tensors

@@ -5,11 +5,12 @@ namespace reprise::inline ir {
 DecodingSizes::DecodingSizes(const FlashAttention& attention, const Values& operands,
                              int64_t kept_terms)
     : steps(ceil_div(attention.columns, kFlashChunk * attention.warps * attention.split)),
-      slot_bytes(kFlashChunk * std::max(row_bytes(operands[attention.keys()]), row_bytes(operands[attention.values()]))) {
-  const WarpSumSizes sums{attention.rows, operands[attention.values()]->type.dims[2], 1, attention.split};
+      slot_bytes(kFlashChunk * std::max(row_bytes(operands[attention.keys()]),
+                                        row_bytes(operands[attention.values()]))) {
+  const WarpSumSizes sums{attention.rows, operands[attention.values()]->type.dims[2], 1,
+                          attention.split};
   const int64_t results = std::ssize(attention.results);
-  warp_bytes =
-      std::max(attention.slots * slot_bytes, round_up(sums.bytes_of_a_warp(), kLineBytes));
+  warp_bytes = std::max(attention.slots * slot_bytes, round_up(sums.bytes_of_a_warp(), kLineBytes));
   inbox_offset = attention.warps * warp_bytes;
   mailboxes_offset = inbox_offset + sums.inbox_bytes();
   parts_offset = mailboxes_offset + kMailboxBytes * results;

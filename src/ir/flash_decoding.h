@@ -29,7 +29,8 @@ struct DecodingSizes {
   int64_t parts;
   int64_t parts_offset;
   int64_t kept_offset;
-  // By operand. Each is [warps, rows, steps, 32], with a vector between rows to stagger their banks.
+  // By operand. Each is [warps, rows, steps, 32], with a vector between rows to stagger their
+  // banks.
   std::map<size_t, int64_t> table_offsets;
   int64_t bytes;
 

@@ -44,14 +44,17 @@ Op* Region::append(OpKind kind, Values operands, const std::vector<TensorType>& 
   op->operands = std::move(operands);
   op->attributes = std::move(attributes);
   op->location = location;
-  for (const TensorType& type : result_types) {
-    const int index = static_cast<int>(op->results.size());
-    op->results.push_back(std::make_unique<Value>(Value{type, op, index, {}}));
-  }
+  for (const TensorType& type : result_types) op->add_result(type);
   return op;
 }
 
 Values Region::argument_values() const { return borrow(arguments); }
+
+Value* Op::add_result(TensorType type) {
+  const int index = static_cast<int>(results.size());
+  return results.emplace_back(std::make_unique<Value>(Value{std::move(type), this, index, {}}))
+      .get();
+}
 
 Values Op::result_values() const { return borrow(results); }
 

@@ -65,6 +65,7 @@ struct Op {
 
   Value* result(size_t i = 0) const { return results[i].get(); }
   Values result_values() const;
+  Value* add_result(TensorType type);
 };
 
 struct Function {

@@ -102,7 +102,7 @@ struct StreamedDot {
             .split = tiles[1],
             .warps = tiles[2],
             .slots = tiles[3],
- .early_slots = tiles[4]};
+            .early_slots = tiles[4]};
   }
 };
 

@@ -2,7 +2,7 @@ reprise_layer(kernel reprise_index reprise_plan)
 
 set(parts prelude/scalars.cuh prelude/counting.cuh prelude/factorizations.cuh prelude/networks.cuh
   prelude/spectra.cuh prelude/teams.cuh prelude/tensor_cores.cuh prelude/rings.cuh
-  prelude/warp_groups.cuh prelude/pipelines.cuh)
+  prelude/warp_groups.cuh prelude/pipelines.cuh prelude/attention.cuh)
 set(REPRISE_PRELUDE "")
 foreach(part ${parts})
   file(READ ${part} text)

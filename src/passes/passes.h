@@ -86,6 +86,10 @@ void use_library_attention(Region& body, Target& target, const LibraryAttention&
 // or where a head has few queries and many keys, which flash decoding shares out instead.
 void use_flash_attention(Region& body, const Machine& machine, int64_t least_rows);
 
+// Where a scan over layers stacks the scores of such attention for its gradient, the gradient's
+// loop computes them again from the queries and keys. False if there are none.
+bool recompute_stacked_scores(Region& body, int64_t least_rows);
+
 // A dot of few rows with at least so many weights, of 16 bits or quantised, becomes a
 // `streamed_dot`.
 void stream_dots(Region& body, const Machine& machine, int64_t least_weights);

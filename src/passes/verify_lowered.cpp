@@ -206,17 +206,20 @@ void check_flash_attention(const Checker& check) {
   const Region& terms = check.op().regions[0];
   check.expect_equal("the number of results", std::ssize(attention.results),
                      std::ssize(check.op().results));
-  check.expect_equal("the number of terms", std::ssize(attention.results),
+  check.expect_equal("the number of terms and factors",
+                     std::ssize(attention.results) +
+                         std::ranges::count_if(attention.results,
+                                               [](auto& one) { return one.factor.has_value(); }),
                      std::ssize(terms.results));
   check.expect_equal("the number of arguments", std::ssize(attention.origins),
                      std::ssize(terms.arguments));
   const int64_t rows = attention.batch * attention.rows;
   check.expect_equal("the number of rows", rows, product(attention.row_dims));
   for (size_t i = 0; i < attention.results.size(); ++i) {
-    const TensorType& operand = check.operand(static_cast<int64_t>(i));
-    const int64_t features = attention.results[i].combiner
-                                 ? 1
-                                 : operand.elements() / (attention.batch * attention.columns);
+    const int64_t features =
+        attention.results[i].combiner == OpKind::kConcatenate ? attention.columns
+        : attention.results[i].combiner                       ? 1
+                                        : features_of_product(check.op().operands[i]);
     check.expect_equal("a result's size", rows * features, check.op().result(i)->type.elements());
   }
 }

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "ir/flash_attention.h"
 #include "kernel/program.h"
 #include "stages/stage_kinds.h"
 
@@ -59,6 +60,10 @@ class ChainBuilder {
     for (const Task& task : program_.tasks) blocks += task.blocks;
     if (!tilings_.empty()) program_.resident_blocks = static_cast<int>(tilings_[0].tiles.resident);
     if (streams(stages_.back())) program_.resident_blocks = blocks <= multiprocessors_ ? 1 : 2;
+    if (const Op& op = *stages_.back().ops[0]; op.kind == OpKind::kFlashAttention) {
+      const FlashAttention::Tiles tiles = flash_attention_of(op).tiles;
+      if (tiles.groups > 0) program_.resident_blocks = static_cast<int>(tiles.resident);
+    }
     return std::move(program_);
   }
 

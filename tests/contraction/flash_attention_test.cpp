@@ -67,8 +67,44 @@ TestProgram random_training_step(uint64_t seed) {
                    dot(w, slope, 1, q, 1, 1, dtype), dot(w, slope, 2, k, 1, 1, kF32)});
 }
 
-Plan flash_plan(const Module& module, Device& device) {
+// With scores a thousand apart, every weight is 0 or 1 here too. Some rows see no key.
+TestProgram random_softmax(uint64_t seed) {
+  OpWriter w(seed);
+  const DType dtype = seed % 2 == 1 ? kF32 : w.dice.one_of({DType::kBF16, DType::kF16});
+  const int64_t heads = w.dice.between(1, 2);
+  const int64_t queries = w.dice.between(60, 200);
+  const int64_t keys = w.dice.percent(50) ? w.dice.between(129, 300) : 256;
+  const auto features = [&] {
+    return 8 * w.dice.between(1, w.dice.percent(25) ? 64 / storage_bytes(dtype) : 8);
+  };
+  const int64_t depth = features();
+  const int64_t width = features();
+  const auto matrix = [&](const Dims& dims) { return w.whole_numbers({dtype, dims}, -1, 1); };
+  const Tensor q = matrix({heads, queries, depth});
+  const Tensor k = matrix({heads, keys, depth});
+  const Tensor v = matrix({heads, keys, width});
+  Tensor scores = w.map("multiply", dot(w, q, 2, k, 2, 1, kF32), 1000);
+  const Dims dims = scores.dims();
+  const Tensor key = w.iota({DType::kI32, {queries, keys}}, 1);
+  const Tensor ahead = w.map("subtract", {key, w.iota(key.type, 0)});
+  const Tensor limit = w.splat(key.type, static_cast<double>(w.dice.between(-20, 100)));
+  const Tensor seen = w.compare(w.dice.one_of({"LE", "GT"}), ahead, limit);
+  scores = w.map("select", {w.broadcast(seen, dims, {1, 2}), scores, w.splat(scores.type, -1e9)});
+  const Tensor top = w.reduce("maximum", scores, w.scalar(kF32, -2e9), {2});
+  const Tensor weights =
+      w.map("exponential", {w.map("subtract", {scores, w.broadcast(top, dims, {0, 1})})});
+  const Tensor narrow = w.convert(weights, dtype);
+  const Tensor pulled = matrix({heads, queries, width});
+  const Tensor change =
+      w.convert(w.map("multiply", {weights, dot(w, pulled, 2, v, 2, 1, kF32)}), dtype);
+  return w.finish({top, w.sum(weights, {2}), dot(w, narrow, 2, v, 1, 1, kF32),
+                   dot(w, pulled, 1, narrow, 1, 1, kF32), dot(w, change, 1, q, 1, 1, kF32),
+                   dot(w, change, 2, k, 1, 1, kF32)});
+}
+
+Plan flash_plan(const Module& module, Device& device, bool warp_groups = true) {
   VariantTarget target(device, 1);
+  target.warp_groups = warp_groups;
   return compiler::compile(module, target, {.contractions = Contractions::kFlash});
 }
 
@@ -80,9 +116,9 @@ int64_t count_flash_kernels(const Plan& plan) {
 class FlashAttentions : public DeviceTest {
  protected:
   // Gives the number of kernels of flash attention.
-  int64_t check(const TestProgram& program) {
+  int64_t check(const TestProgram& program, bool warp_groups = true) {
     const Module module = formats::parse_stablehlo(program.text, "attention.mlir");
-    const Plan plan = flash_plan(module, device());
+    const Plan plan = flash_plan(module, device(), warp_groups);
     EXPECT_TRUE(equal_results(Executable(device(), plan).run(program.arguments),
                               reference::interpret(module, program.arguments)));
     return count_flash_kernels(plan);
@@ -106,6 +142,15 @@ TEST_P(FlashAttentions, RaggedTrainingStepsAreExact) {
     const TestProgram program = random_training_step(seed);
     save_program(program, seed);
     EXPECT_GE(check(program), 2);
+  }
+}
+
+TEST_P(FlashAttentions, OnlineSoftmaxesOverMaskedTilesAreExact) {
+  for (const uint64_t seed : chosen_seeds(on_host() ? 6 : 48)) {
+    SCOPED_TRACE(strf("REPRISE_SEED_FIRST={} REPRISE_SEED_COUNT=1", seed));
+    const TestProgram program = random_softmax(seed);
+    save_program(program, seed);
+    EXPECT_GE(check(program, seed % 3 > 0), 3);
   }
 }
 
@@ -133,15 +178,16 @@ REPRISE_ON_EVERY_DEVICE(FlashAttentions);
 
 TEST(FlashAttentionForNvrtc, BuildFromAmpereOn) {
   if (!nvrtc_available()) GTEST_SKIP() << "NVRTC is not installed";
-  const Plan plan =
-      flash_plan(formats::parse_stablehlo(random_training_step(0).text, "attention.mlir"),
-                 *open_host_device({}));
-  std::string source;
-  for (const Kernel& kernel : plan.kernels) source += kernel.source;
-  EXPECT_THAT(source, ::testing::HasSubstr("rp_coarse_exponential"));
   for (const int capability : {80, 90, 120}) {
-    EXPECT_THAT(compile_to_cubin(plan.prelude + source, capability),
-                ::testing::HasSubstr("flash_attention_"));
+    for (const TestProgram& program : {random_softmax(0), random_softmax(1)}) {
+      const Plan plan = flash_plan(formats::parse_stablehlo(program.text, "attention.mlir"),
+                                   *open_host_device({}), capability == 90);
+      std::string source;
+      for (const Kernel& kernel : plan.kernels) source += kernel.source;
+      EXPECT_THAT(source, ::testing::HasSubstr("rp_coarse_exponential"));
+      EXPECT_THAT(compile_to_cubin(plan.prelude + source, capability),
+                  ::testing::HasSubstr("flash_attention_"));
+    }
   }
 }
 

@@ -115,11 +115,11 @@ class Gradients(CommandTest):
     def test_wide_heads_take_a_kernel_more(self) -> None:
         self.check_attention(attend, *heads(1, 16, 24, 1, 128), kernels=4)
 
-    def test_the_gradient_of_a_bias_needs_the_scores(self) -> None:
+    def test_the_gradient_of_a_bias(self) -> None:
         def biased(q: Any, k: Any, v: Any, bias: Any) -> Any:
             return attend(q, k, v, lambda scores: jax.nn.softmax(scores + bias))
 
-        self.check_attention(biased, *heads(2, 16, 16, 2, 16), normal(16, 16), kernels=0)
+        self.check_attention(biased, *heads(2, 16, 16, 2, 16), normal(16, 16), kernels=4)
 
     def test_layer_norm(self) -> None:
         self.check(partial(normalize, axes=-1), normal(4, 50, 96), normal(96))

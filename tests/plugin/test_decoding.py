@@ -158,7 +158,9 @@ def check_unpacked_product(scale, unpack, axis, terms_last, streams=True):
     args = whole(3, k, dtype=BF16), packed, whole(k // 64, 1, n, dtype=BF16, below=3)
     found, compiled = run(multiply_as_stored if terms_last else multiply, *args)
     assert_array_equal(found, on_cpu(multiply, *args))
-    is_one_kernel = kernels(compiled, "streamed_dot") == 1 and temporaries(compiled) < packed.size / 2
+    is_one_kernel = (
+        kernels(compiled, "streamed_dot") == 1 and temporaries(compiled) < packed.size / 2
+    )
     assert is_one_kernel == streams
 
 

@@ -5,30 +5,10 @@
 #include "ir/queries.h"
 #include "ir/views.h"
 #include "passes/loops/loops.h"
+#include "passes/loops/stacks.h"
 
 namespace reprise::passes {
 namespace {
-
-// Whether it counts the loop's turns from zero.
-bool is_turn(const Value* value, const Op& loop) {
-  const Region& turn = loop.regions[0];
-  if (value->op != nullptr || value->index >= std::ssize(turn.arguments) ||
-      turn.arguments[value->index].get() != value) {
-    return false;
-  }
-  const Op* next = defined_by(turn.results[value->index], OpKind::kAdd);
-  return next != nullptr && next->operands[0] == value && is_splat_of(next->operands[1], 1) &&
-         is_splat_of(loop.operands[value->index], 0) && bit_width(value->type.dtype) >= 32;
-}
-
-// Whether the dynamic slice or update has the whole of the turn's layer of its stack.
-bool is_at_own_layer(const Op& op, const Op& loop) {
-  const bool is_update = op.kind == OpKind::kDynamicUpdateSlice;
-  Dims stack = (is_update ? op.operands[1] : op.result())->type.dims;
-  if (stack.empty() || stack[0] != 1) return false;
-  stack[0] = trip_count(loop);
-  return stack == op.operands[0]->type.dims && is_turn(op.operands[is_update ? 2 : 1], loop);
-}
 
 // stacked = update(carry, changed), where changed = update(layer) and layer = slice(old stack).
 struct Restacking {
@@ -39,13 +19,9 @@ struct Restacking {
 
 std::optional<Restacking> find_restacking(const Op& loop, size_t carry, const UseCounts& uses) {
   const Region& turn = loop.regions[0];
-  Restacking found{defined_by(turn.results[carry], OpKind::kDynamicUpdateSlice)};
+  Restacking found{stacking_of(loop, carry, uses)};
+  if (found.stacked == nullptr) return std::nullopt;
   const Value* argument = turn.arguments[carry].get();
-  if (found.stacked == nullptr || found.stacked->operands[0] != argument ||
-      uses.at(argument) != 1 || uses.at(found.stacked->result()) != 1 ||
-      !is_at_own_layer(*found.stacked, loop)) {
-    return std::nullopt;
-  }
   found.changed = defined_by(storage_of(found.stacked->operands[1]), OpKind::kDynamicUpdateSlice);
   if (found.changed == nullptr) return std::nullopt;
   found.layer = defined_by(storage_of(found.changed->operands[0]), OpKind::kDynamicSlice);

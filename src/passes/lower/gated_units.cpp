@@ -75,10 +75,10 @@ class SliceLifter {
     Values operands = dot.operands;
     operands[side] = half_of_weights(operands[side], axis);
     builder_.set_location(dot.location);
-    return lower_(builder_, *builder_
-                                 .add_one(dot.kind, operands, {dot.result()->type.dtype, sizes_},
-                                          dot.attributes)
-                                 ->op);
+    return lower_(
+        builder_,
+        *builder_.add_one(dot.kind, operands, {dot.result()->type.dtype, sizes_}, dot.attributes)
+             ->op);
   }
 
   // A transpose stays last, since dots look through it there.
@@ -139,17 +139,20 @@ bool GatedUnits::meet(const Value* gate, const Value* values) const {
 void split_gated_dots(Region& body, const std::function<Value*(Builder&, Op&)>& lower) {
   const UseCounts uses = count_uses(body);
   for_each_body(body, [&](Region& region) {
+    std::vector<const Op*> slices;
+    for (const auto& op : region.ops) {
+      if (op->kind == OpKind::kSlice) slices.push_back(op.get());
+    }
+    if (slices.size() < 2) return;
     const GatedUnits units(region);
     Builder builder(region);
     ValueMap replacements;
-    for (size_t i = 0, count = region.ops.size(); i < count; ++i) {
-      const Op& first = *region.ops[i];
-      if (first.kind != OpKind::kSlice) continue;
-      const Value* whole = first.operands[0];
+    for (const Op* first : slices) {
+      const Value* whole = first->operands[0];
       const std::vector<const Op*>& users = units.users_of(whole);
-      if (uses.at(whole) != 2 || users.size() != 2 || users[0] != &first) continue;
-      const std::optional<int64_t> axis = halved_axis(first, *users[1]);
-      if (!axis || !units.meet(first.result(), users[1]->result())) continue;
+      if (uses.at(whole) != 2 || users.size() != 2 || users[0] != first) continue;
+      const std::optional<int64_t> axis = halved_axis(*first, *users[1]);
+      if (!axis || !units.meet(first->result(), users[1]->result())) continue;
       ValueMap halves;
       for (const Op* slice : users) {
         Value* half = SliceLifter(builder, uses, *slice, *axis, lower).lift(whole, kMostGateSteps);

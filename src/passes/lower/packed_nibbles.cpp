@@ -49,7 +49,7 @@ class Unpacking {
     }
     if (is_view(op->kind)) {
       std::optional<Traced> inner = trace(op->operands[0], operand_offset(*op, 0, offset));
-      if (inner) inner->bytes = repeated_on(outside_, *op, inner->bytes);
+      if (inner) inner->bytes = outside_.same_view(*op, inner->bytes);
       return inner;
     }
     if (op->kind == OpKind::kConcatenate) return joined(*op, offset);
@@ -161,21 +161,15 @@ std::optional<PackedNibbles> as_packed_nibbles(Builder& builder, Value* value) {
   // A number that is not whole becomes one that no nibble gives.
   Builder inside(unpacking.function);
   Value* whole = inside.convert(traced->scalar, DType::kI32);
-  unpacking.function.results = {inside.map(
-      OpKind::kSelect,
-      {inside.compare("EQ", inside.convert(whole, value->type.dtype), traced->scalar), whole,
-       inside.splat(whole->type, 1 << 8)})};
+  unpacking.function.results = {
+      inside.map(OpKind::kSelect,
+                 {inside.compare("EQ", inside.convert(whole, value->type.dtype), traced->scalar),
+                  whole, inside.splat(whole->type, 1 << 8)})};
   PackedNibbles nibbles{.bytes = traced->bytes,
                         .order = {.stride = stride_of(*unpacking.half, offset)}};
   if (nibbles.order.stride == 0 || !match_function(unpacking.function, nibbles))
     return std::nullopt;
   return nibbles;
-}
-
-Value* repeated_on(Builder& builder, const Op& view, Value* operand) {
-  if (operand == nullptr) return nullptr;
-  return builder.add_one(view.kind, {operand}, {operand->type.dtype, view.result()->type.dims},
-                         view.attributes);
 }
 
 }  // namespace reprise::passes

@@ -19,7 +19,4 @@ struct PackedNibbles {
 // The arithmetic is evaluated on every byte, so its spelling does not matter.
 std::optional<PackedNibbles> as_packed_nibbles(Builder& builder, Value* value);
 
-// Repeats a view on another operand of the same shape.
-Value* repeated_on(Builder& builder, const Op& view, Value* operand);
-
 }  // namespace reprise::passes

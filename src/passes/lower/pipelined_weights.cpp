@@ -16,7 +16,7 @@ namespace {
 using Ragged = PipelinedDot::Ragged;
 
 // A vector of terms must share its zero and its scale, or these would outweigh the codes.
-constexpr int64_t kLeastGroup = 8;
+constexpr int64_t kLeastScaledTerms = 8;
 // Two steps, so that a step lies within a usual group of terms.
 constexpr int64_t kPartAlignment = 128;
 
@@ -41,7 +41,7 @@ Value* stored_codes(Builder& builder, Value* codes, PipelinedDot& dot, bool term
 
 // Replaces the rhs among the operands by its codes, and adds its zeros and scales.
 bool take_apart(Builder& builder, PipelinedDot& dot, Values& operands) {
-  if (dot.dtype == DType::kF32 || dot.k % kLeastGroup != 0) return false;
+  if (dot.dtype == DType::kF32 || dot.k % kLeastScaledTerms != 0) return false;
   const StoredWeights parts = split_weights(builder, operands[1]);
   if (!is_code(parts.codes->type.dtype)) return false;
   for (const bool terms_last : {dot.rhs_transposed, !dot.rhs_transposed}) {
@@ -51,7 +51,7 @@ bool take_apart(Builder& builder, PipelinedDot& dot, Values& operands) {
       if (factors == nullptr) continue;
       if (!is_same_within_groups(
               builder.reshape(as_matrices(builder, factors, dot, false),
-                              {dot.batch, dot.k / kLeastGroup, kLeastGroup, dot.n})))
+                              {dot.batch, dot.k / kLeastScaledTerms, kLeastScaledTerms, dot.n})))
         return false;
       operands.push_back(as_matrices(builder, factors, dot, terms_last));
     }

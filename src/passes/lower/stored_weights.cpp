@@ -15,7 +15,7 @@ Value* small_integers(Builder& builder, Value* value) {
   if (is_integer(value->type.dtype) && bit_width(value->type.dtype) <= 8) return value;
   const Op* op = value->op;
   if (op == nullptr || op->attributes.has("held") || !is_signed(value->type.dtype)) return nullptr;
-  if (is_view(op->kind)) return repeated_on(builder, *op, small_integers(builder, op->operands[0]));
+  if (is_view(op->kind)) return builder.same_view(*op, small_integers(builder, op->operands[0]));
   return op->kind == OpKind::kConvert && is_integer(op->operands[0]->type.dtype)
              ? small_integers(builder, op->operands[0])
              : nullptr;
@@ -43,9 +43,8 @@ std::optional<StoredWeights> dequantised(Builder& builder, Value* value, bool ma
   if (is_view(op->kind)) {
     const auto inner = dequantised(builder, op->operands[0], may_narrow);
     if (!inner) return std::nullopt;
-    return StoredWeights{repeated_on(builder, *op, inner->codes),
-                         repeated_on(builder, *op, inner->zeros),
-                         repeated_on(builder, *op, inner->scales)};
+    return StoredWeights{builder.same_view(*op, inner->codes), builder.same_view(*op, inner->zeros),
+                         builder.same_view(*op, inner->scales)};
   }
   switch (op->kind) {
     case OpKind::kConcatenate:
@@ -151,7 +150,7 @@ Value* as_addressed(Builder& builder, Value* value) {
   if (op == nullptr || op->attributes.has("held")) return value;
   if (selects_rows(*op))
     return select_rows_of(builder, *op, as_addressed(builder, op->operands[0]));
-  if (is_view(op->kind)) return repeated_on(builder, *op, as_addressed(builder, op->operands[0]));
+  if (is_view(op->kind)) return builder.same_view(*op, as_addressed(builder, op->operands[0]));
   const bool computes =
       has_trait(op->kind, kElementwise) || (is_indexed(op->kind) && !is_addressable(*op));
   return computes && builder.has_added(*op) ? nullptr : value;

@@ -129,7 +129,9 @@ void stream_dots(Region& body, const Machine& machine, int64_t least_weights) {
   split_gated_dots(body, [&](Builder& builder, Op& half) {
     if (Value* product = as_streamed(builder, half, machine, least_weights)) return product;
     // Products with a vector become reductions, which can share a kernel too.
-    const auto is_vector = [&](size_t i) { return side_of(half, i).size(side_of(half, i).free) == 1; };
+    const auto is_vector = [&](size_t i) {
+      return side_of(half, i).size(side_of(half, i).free) == 1;
+    };
     return is_vector(0) || is_vector(1) ? half.result() : nullptr;
   });
   eliminate_dead_code(body);

@@ -15,9 +15,9 @@ namespace {
 
 // The interpreter works out where each row goes, which must not take long.
 constexpr int64_t kMostRows = int64_t{1} << 20;
-constexpr size_t kMostValues = 64;
+constexpr size_t kMostLookupValues = 64;
 // With shorter rows, finding the inverse would take as long as the scatter does.
-constexpr int64_t kLeastRowBytes = 64;
+constexpr int64_t kLeastGatheredBytes = 64;
 
 // A vector of integers counts from 0 only if its type can hold them all.
 bool counts_up(const Value* value) {
@@ -94,7 +94,8 @@ class Lookup {
     const auto [known, is_new] = is_permuted_.emplace(value, is_permuted);
     if (known_splat(value) != nullptr) return value->type.elements() <= kMostRows;
     if (!is_new) return known->second == is_permuted;
-    if (op == nullptr || is_permuted_.size() > kMostValues || value->type.elements() > kMostRows)
+    if (op == nullptr || is_permuted_.size() > kMostLookupValues ||
+        value->type.elements() > kMostRows)
       return false;
     const auto operands_do = [&] {
       return std::ranges::all_of(op->operands, [&](Value* one) { return trace(one, is_permuted); });
@@ -173,7 +174,8 @@ std::optional<Values> scatter_as_gather(Builder& builder, const Op& op) {
   const int64_t rows = op.operands[2]->type.dims[0];
   const bool adds = simple_combiner(op.regions[0]) == OpKind::kAdd && whole.dtype != DType::kBool;
   if (targets == 0 || rows == 0 || rows % targets != 0 ||
-      whole.bytes() < kLeastRowBytes * targets || !(adds || (overwrites(op) && rows == targets))) {
+      whole.bytes() < kLeastGatheredBytes * targets ||
+      !(adds || (overwrites(op) && rows == targets))) {
     return std::nullopt;
   }
   const auto places = Lookup::of(op.operands[1]);

@@ -55,7 +55,7 @@ void choose_mask(const FlashAttention& attention, const Region& region, Attentio
 std::vector<AttentionRound> rounds_of(const FlashAttention& attention, const Region& region) {
   std::vector<AttentionRound> rounds;
   std::vector<size_t> round_of;
-  for (size_t result = 0; result < region.results.size(); ++result) {
+  for (size_t result = 0; result < attention.results.size(); ++result) {
     size_t number = 0;
     for (const size_t argument : arguments_of(region, {result})) {
       const auto [kind, index] = attention.origins[argument];

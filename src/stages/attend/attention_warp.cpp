@@ -94,8 +94,9 @@ Exprs AttentionWarp::given_values(size_t argument, const std::vector<Place>& col
   const Value* tensor = op_.operands[index];
   Indices offsets;
   for (const Place& row : rows_) {
+    const Index own = tensor->type.dims[1] > 1 ? row.position : 0;
     for (const Place& column : columns)
-      offsets.push_back(linearize({batch_, row.position, column.position}, tensor->type.dims));
+      offsets.push_back(linearize({batch_, own, column.position}, tensor->type.dims));
   }
   return writer_.emitter.values(tensor, offsets);
 }
@@ -112,8 +113,8 @@ Expr AttentionWarp::term_of(size_t result) {
 
 void AttentionWarp::multiply(DType dtype, const Expr& sums, std::span<const Expr> rows,
                              const Expr& column) {
-  code_.call(expr("rp_multiply<kRp_{}>(worker, {}, {}, {}, {})", dtype_name(dtype),
-                  sums, rows[0], rows.size() > 1 ? rows[1] : "RpWords{}", column));
+  code_.call(expr("rp_multiply<kRp_{}>(worker, {}, {}, {}, {})", dtype_name(dtype), sums, rows[0],
+                  rows.size() > 1 ? rows[1] : "RpWords{}", column));
 }
 
 Expr AttentionWarp::rounded(DType dtype, const Expr& sums, int64_t i) {
@@ -153,18 +154,41 @@ Expr AttentionWarp::where(const Place& column, const char* type, const Expr& ter
   return code_.let(type, expr("{} ? {} : {}", column.valid, term, otherwise));
 }
 
-void AttentionWarp::multiply_terms(size_t result, DType dtype, Exprs terms, const std::vector<Place>& columns,
- const std::function<Expr(int64_t)>& words_of) {
+Exprs AttentionWarp::packed_rows(size_t result, DType dtype, Exprs terms,
+                                 const std::vector<Place>& columns) {
   for (size_t i = 0; i < terms.size(); ++i)
     terms[i] = where(columns[i % kRun], "float", terms[i], "0.0f");
   Exprs rows;
+  Exprs rests;
   for (size_t first = 0; first < terms.size(); first += kRun) {
+    if (dtype == DType::kF32) {
+      const auto half = [&](size_t start) {
+        const Exprs four(terms.begin() + start, terms.begin() + start + kRun / 2);
+        return code_.snapshot("RpWords", expr("rp_tf32({})", packed_words(dtype, four)));
+      };
+      rows.push_back(half(first));
+      rests.push_back(half(first + kRun / 2));
+      continue;
+    }
+    const Expr run = listed(std::span(terms).subspan(first, kRun));
     rows.push_back(
-        code_.snapshot("RpWords", expr("rp_narrowed<kRp_{}>({})", dtype_name(dtype),
-                                       listed(std::span(terms).subspan(first, kRun)))));
+        code_.snapshot("RpWords", expr("rp_narrowed<kRp_{}>({})", dtype_name(dtype), run)));
+    if (!attention_.results[result].has_wide_terms) continue;
+    rests.push_back(code_.snapshot(
+        "RpWords", expr("rp_rest_of({}, RpVector<float, 8>{{{{{}}}}})", rows.back(), run)));
   }
+  rows.insert(rows.end(), rests.begin(), rests.end());
+  return rows;
+}
+
+void AttentionWarp::multiply_terms(size_t result, DType dtype, const Exprs& terms,
+                                   const std::vector<Place>& columns,
+                                   const std::function<Expr(int64_t)>& words_of) {
+  const Exprs rows = packed_rows(result, dtype, terms, columns);
   for (int64_t i = 0; i < std::ssize(totals_[result]); ++i) {
-    multiply(dtype, totals_[result][i], rows, words_of(i));
+    const Expr words = code_.snapshot("RpWords", words_of(i));
+    for (size_t first = 0; first < rows.size(); first += rows_.size())
+      multiply(dtype, totals_[result][i], std::span(rows).subspan(first, rows_.size()), words);
   }
 }
 

@@ -43,8 +43,12 @@ class AttentionWarp {
   Expr term_of(size_t result);
 
   void reduce(size_t result, const Exprs& terms, const std::vector<Place>& columns);
+  // An RpWords of each row's terms. A second of each follows, for wide terms with what
+  // the first has lost, and for TF32 with the last four columns.
+  Exprs packed_rows(size_t result, DType dtype, Exprs terms, const std::vector<Place>& columns);
   // `words_of` gives the lane's 8 columns of its group's feature in a fragment.
-  void multiply_terms(size_t result, DType dtype, Exprs terms, const std::vector<Place>& columns,
+  void multiply_terms(size_t result, DType dtype, const Exprs& terms,
+                      const std::vector<Place>& columns,
                       const std::function<Expr(int64_t fragment)>& words_of);
   Expr combine(size_t result, const Expr& a, const Expr& b);
   // Combines what the four lanes of a row have.
@@ -74,7 +78,8 @@ class AttentionWarp {
   std::map<const Value*, Exprs> own_rows_;
 };
 
-// For an op whose columns are split.
+// For an op with tiles, and for one whose columns are split.
+void emit_tiled_attention(StageWriter& writer);
 void emit_flash_decoding(StageWriter& writer);
 
 }  // namespace reprise::stages

@@ -24,7 +24,8 @@ Index ColumnTables::place_of(size_t operand, const Index& row, const Index& step
 }
 
 void ColumnTables::fill() {
-  for (const auto& [operand, offset] : sizes_.table_offsets) {
+  for (const auto& entry : sizes_.table_offsets) {
+    const size_t operand = entry.first;
     const Contraction shape = as_lhs(op_.operands[operand]);
     Operand table(writer_, shape, Operand::Side::kLhs, op_.operands[operand]);
     const int64_t length = run_length(shape.dtype);
@@ -34,7 +35,7 @@ void ColumnTables::fill() {
       const Index column = (at[1] * warps_ + warp_) * kFlashChunk + at[2] * length;
       const Index place = place_of(operand, at[0], at[1], at[2] * length);
       writer_.code.when(places[0].valid, [&] {
-        stage_run(writer_.code, table, place * storage_bytes(shape.dtype) + offset,
+        stage_run(writer_.code, table, place * storage_bytes(shape.dtype) + entry.second,
                   along_terms({batch_, at[0], column}, shape.dtype));
       });
     });
@@ -93,8 +94,9 @@ Expr CacheReader::widened(const Expr& word, const Index& step, const Index& low,
 Expr CacheReader::features(const Index& step, int64_t fragment, const Index& run) {
   const Index place = ring_.group + 8 * fragment;
   if (!has_bytes()) return expr("*(const RpWords*)({})", ring_.run_at(step, runs_, place, run));
-  const Expr codes = code_.let(
-      "RpWords", expr("*(const RpWords*)({})", ring_.run_at(step, runs_, place, floor_div(run, 2))));
+  const Expr codes =
+      code_.let("RpWords",
+                expr("*(const RpWords*)({})", ring_.run_at(step, runs_, place, floor_div(run, 2))));
   const Index column = WarpRing::row_at(place);
   Exprs pairs;
   for (int64_t i = 0; i < 4; ++i) {

@@ -133,7 +133,8 @@ class FlashDecodingStage : AttentionWarp {
       });
     });
     when_within(code_, step - sizes_.steps, 0, sizes_.steps - 1, [&](const Index& own) {
-      with_columns(own, [&](const auto& /*columns*/) { values_.copy(step, batch_, first_column(own)); });
+      with_columns(own,
+                   [&](const auto& /*columns*/) { values_.copy(step, batch_, first_column(own)); });
     });
   }
 
@@ -175,7 +176,8 @@ class FlashDecodingStage : AttentionWarp {
     Exprs values;
     for (const Place& row : rows_) {
       for (const Index& column : run_of(quarter_ * kRun, kRun))
-        values.push_back(tables_.at(attention_.origins[argument].index, row.position, step, column));
+        values.push_back(
+            tables_.at(attention_.origins[argument].index, row.position, step, column));
     }
     return values;
   }
@@ -246,7 +248,8 @@ class FlashDecodingStage : AttentionWarp {
       code_.forgetting([&] {
         for (const size_t result : reductions) {
           for (size_t row = 0; row < rows_.size(); ++row) {
-            const Index number = rows_[row].position + static_cast<int64_t>(result) * attention_.rows;
+            const Index number =
+                rows_[row].position + static_cast<int64_t>(result) * attention_.rows;
             visit(result, row, number * sizes_.parts);
           }
         }

@@ -8,8 +8,6 @@
 namespace reprise::stages {
 namespace {
 
-constexpr int64_t kRunsOfALine = kSharedLineBytes / kRunBytes;
-
 // See StreamedDot. The warps of a matrix take its steps in turn, each for all of the block's
 // columns. Shared memory holds their rings, the inbox of a split sum, and the tables.
 class StreamedDotStage {
@@ -263,7 +261,7 @@ class StreamedDotStage {
       const Index half = floor_div(offset, dot_.nibbles.stride) + (dot_.nibbles.high_first ? 1 : 0);
       return floor_mod(half, 2) * 4;
     };
-    const Expr first = expr("({} >> {})", bytes, code_.value_of(shift(term)));
+    Expr first = expr("({} >> {})", bytes, code_.value_of(shift(term)));
     if (dot_.terms_last || shift(term) == shift(term + 1)) return first;
     return expr("rp_join_halves({}, 0, {} >> {}, 1)", first, bytes,
                 code_.value_of(shift(term + 1)));

@@ -19,6 +19,7 @@ inline constexpr int64_t kStagedBlockBytes = 32 * kRunBytes;
 // The most blocks of a cluster that share a sum.
 inline constexpr int64_t kMostSplit = 8;
 
+inline constexpr int64_t kRunsOfALine = kSharedLineBytes / kRunBytes;
 inline int64_t run_length(DType dtype) { return kRunBytes / storage_bytes(dtype); }
 // The terms of a sum that a warp multiplies at once.
 inline int64_t chunk_length(DType dtype) { return 4 * run_length(dtype); }

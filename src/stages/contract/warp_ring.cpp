@@ -86,7 +86,8 @@ Expr WarpRing::total(const Expr& floats, const Index& first, int64_t count, int6
   Exprs tree;
   for (int64_t i = 0; i < count; ++i)
     tree.push_back(code_.load(floats, DType::kF32, first + i * stride));
-  return fold_pairwise(tree, [&](auto& a, auto& b) { return code_.let("float", expr("{} + {}", a, b)); });
+  return fold_pairwise(tree,
+                       [&](auto& a, auto& b) { return code_.let("float", expr("{} + {}", a, b)); });
 }
 
 void WarpRing::open_inbox(const WarpSumSizes& sums, const Index& rank, int64_t inbox_offset) {

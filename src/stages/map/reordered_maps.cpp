@@ -24,9 +24,9 @@ struct Run {
   Expr valid;
 };
 
-using Tiles = std::vector<std::pair<const Value*, Expr>>;
+using SharedValues = std::vector<std::pair<const Value*, Expr>>;
 
-void fill_tiles(StageWriter& writer, const Tiles& tiles,
+void fill_tiles(StageWriter& writer, const SharedValues& tiles,
                 const std::function<std::vector<Run>()>& runs) {
   CodeWriter& code = writer.code;
   code.forgetting([&] {
@@ -45,7 +45,8 @@ void fill_tiles(StageWriter& writer, const Tiles& tiles,
   writer.barrier();
 }
 
-void write_from_tiles(StageWriter& writer, const Tiles& tiles, const std::vector<Run>& runs) {
+void write_from_tiles(StageWriter& writer, const SharedValues& tiles,
+                      const std::vector<Run>& runs) {
   CodeWriter& code = writer.code;
   std::vector<Indices> offsets;
   Exprs valid;
@@ -91,7 +92,7 @@ class TiledMap {
   }
 
   void emit() {
-    Tiles tiles;
+    SharedValues tiles;
     int64_t bytes = 0;
     for (const Op* op : writer_.stage.reordered) {
       const DType dtype = op->result()->type.dtype;
@@ -177,7 +178,8 @@ void emit_by_pixel(StageWriter& writer, const Op& convolution) {
     }
     return runs;
   };
-  const Tiles tiles{{convolution.result(), writer.allocate_shared(type.dtype, together * pitch)}};
+  const SharedValues tiles{
+      {convolution.result(), writer.allocate_shared(type.dtype, together * pitch)}};
   fill_tiles(writer, tiles, runs_of_pixels);
   if (inner > 1) return write_from_tiles(writer, tiles, runs_of_pixels());
   std::vector<Run> runs;

@@ -14,8 +14,8 @@ namespace {
 using Ragged = PipelinedDot::Ragged;
 
 // NVRTC takes half a second for each variant.
-constexpr size_t kMostVariants = 3;
-constexpr double kHopeless = 1.3;
+constexpr size_t kMostPipelines = 3;
+constexpr double kHopelessPipeline = 1.3;
 
 std::string describe(const PipelinedDot& dot) {
   const std::string sizes = strf("{}x{}x{} of {}{}", dot.m, dot.n, dot.k, dtype_name(dot.dtype),
@@ -36,7 +36,9 @@ std::vector<Tilings> rank_pipelines(const Stage& stage, const Machine& machine) 
   const auto ranked = rank_pipeline_tiles(PipelinedDot::of(*stage.contraction), epilogue, machine);
   std::vector<Tilings> tilings;
   for (const auto& [microseconds, tiles] : ranked) {
-    if (tilings.size() == kMostVariants || microseconds > kHopeless * ranked.begin()->first) break;
+    if (tilings.size() == kMostPipelines ||
+        microseconds > kHopelessPipeline * ranked.begin()->first)
+      break;
     tilings.push_back({{.tiles = tiles}});
   }
   return tilings;

@@ -3,11 +3,6 @@
 #include "stages/contract/staging.h"
 
 namespace reprise::stages {
-namespace {
-
-constexpr int64_t kRunsOfALine = kSharedLineBytes / kRunBytes;
-
-}  // namespace
 
 Index SharedTile::corner_of(const Index& across, const Index& term) const {
   const int64_t length = line_length(dtype);

@@ -28,7 +28,8 @@ Value* without_repeats(Builder& builder, Value* tensor, int64_t times, int64_t r
                                         : nullptr;
 }
 
-// Leaves a matrix alone unless it is made of bytes, with a zero and a scale for each column at most.
+// Leaves a matrix alone unless it is made of bytes, with a zero and a scale for each column at
+// most.
 void read_codes(Builder& builder, size_t matrix, FlashAttention& attention, Values& operands) {
   const StoredWeights parts = split_weights(builder, operands[matrix]);
   const DType code = parts.codes->type.dtype;
@@ -41,7 +42,8 @@ void read_codes(Builder& builder, size_t matrix, FlashAttention& attention, Valu
     if (factors.back() == nullptr) return;
   }
   operands[matrix] = parts.codes;
-  FlashAttention::Quantised& quantised = attention.quantised.emplace_back(matrix);
+  FlashAttention::Quantised& quantised =
+      attention.quantised.emplace_back(FlashAttention::Quantised{matrix});
   for (Value* factor : factors) {
     quantised.factors.push_back(operands.size());
     operands.push_back(builder.reshape(factor, {attention.batch, 1, attention.columns}));

@@ -62,7 +62,8 @@ bool choose_decoding_tiles(FlashAttention& attention, const Values& operands, in
     const double multiplying =
         costs.issue_alone(steps * as_real(features) * kInstructionsOfAFeature);
     // With one slot, a warp does not load while it multiplies.
-    const double loading = std::max(reading, costs.through_cache(columns * as_real(head_bytes / attention.columns)));
+    const double loading =
+        std::max(reading, costs.through_cache(columns * as_real(head_bytes / attention.columns)));
     const double microseconds =
         (tried.slots > 1 ? std::max(loading, multiplying) : loading + multiplying / 2) +
         costs.issue(columns * (as_real(round_up(attention.rows, 8)) * kInstructionsOfAScore +

@@ -2,15 +2,14 @@
 #include <deque>
 #include <unordered_set>
 
+#include "index/op_maps.h"
+#include "ir/flash_tiles.h"
 #include "passes/passes.h"
 #include "passes/patterns/attention/flash_draft.h"
 #include "passes/patterns/attention/library_attention.h"
 
 namespace reprise::passes {
 namespace {
-
-// Those of a warp.
-constexpr int64_t kLeastRowsOfAHead = 16;
 
 // Sinks that share a kernel.
 struct Group {
@@ -29,13 +28,35 @@ class AttentionFuser {
     Builder builder(region_);
     ValueMap replacements;
     for (const Scores& scores : scores_) {
+      if (scores.has_tf32()) continue;
       const std::optional<PlainAttention> plain = as_plain_attention(scores, users_, uses_);
       if (!plain || (plain->gradient_factors != nullptr && !policy.takes_gradients)) continue;
-      const bool is_short =
-          scores.axes.size(scores.axes.sides[1 - plain->side]) <= kMostHeldColumns;
-      if (least_rows_ > 0 && is_short && scores.most_features() <= kMostFlashFeatures) continue;
+      if (least_rows_ > 0 && is_short(scores, plain->side)) continue;
       builder.set_location(scores.sinks[0].op->location);
       add_library_attention(builder, scores, *plain, users_, positions_, target, replacements);
+    }
+    if (replacements.empty()) return;
+    replace_uses(region_, replacements);
+    restore_order(region_);
+  }
+
+  // A softmax's gradient then needs no pass of its own over the scores for its sums.
+  void take_sums_from_products() {
+    find_all(false);
+    Builder builder(region_);
+    ValueMap replacements;
+    for (const Scores& scores : scores_) {
+      for (const Sink& sum : scores.sinks) {
+        if (sum.combiner() != OpKind::kAdd || is_short(scores, sum.side) ||
+            FlashDraft(scores, {&sum}).sources() < 2) {
+          continue;
+        }
+        for (const Sink& product : scores.sinks) {
+          if (!product.matrix || product.side != sum.side || depends_on(product, sum)) continue;
+          if (Value* same = FlashDraft(scores, {&sum, &product}).sum_from_product(builder))
+            replacements[sum.op->result()] = same;
+        }
+      }
     }
     if (replacements.empty()) return;
     replace_uses(region_, replacements);
@@ -45,7 +66,6 @@ class AttentionFuser {
   void use_own_kernels(const Machine& machine) {
     find_all(least_rows_ > 0);
     for (const Scores& scores : scores_) {
-      if (scores.most_features() > most_features(scores)) continue;
       for (const Sink& sink : scores.sinks) sinks_[positions_.at(sink.op)] = {&scores, &sink};
     }
     if (sinks_.empty()) return;
@@ -53,24 +73,44 @@ class AttentionFuser {
     Builder builder(region_);
     ValueMap replacements;
     for (const Group& group : groups_) {
-      FlashDraft draft(*group.scores, group.sinks);
-      const bool is_whole = group.sinks.size() == group.scores->sinks.size();
-      const Values results = pays(*group.scores) ? draft.add_to(builder)
-                             : is_whole ? draft.add_for_few_rows(builder, uses_, machine)
-                                        : Values();
-      for (size_t i = 0; i < results.size(); ++i)
-        replacements[group.sinks[i]->op->result()] = results[i];
+      if (fuse(builder, *group.scores, group.sinks, machine, replacements)) continue;
+      // Products that do not fit together may fit alone.
+      const bool has_reductions =
+          std::ranges::any_of(group.sinks, [](auto* one) { return one->combiner().has_value(); });
+      for (size_t i = 0; !has_reductions && group.sinks.size() > 1 && i < group.sinks.size(); ++i)
+        fuse(builder, *group.scores, {group.sinks[i]}, machine, replacements);
     }
     replace_uses(region_, replacements);
     restore_order(region_);
   }
 
  private:
-  void find_all(bool with_few_rows) {
-    for (const auto& op : region_.ops) {
-      positions_.emplace(op.get(), positions_.size());
-      for (const Value* operand : op->operands) users_[operand].push_back(op.get());
+  bool fuse(Builder& builder, const Scores& scores, const std::vector<const Sink*>& sinks,
+            const Machine& machine, ValueMap& replacements) const {
+    if (!pays(scores) && sinks.size() < scores.sinks.size()) return false;
+    FlashDraft draft(scores, sinks);
+    std::vector<std::vector<const Op*>> roundings;
+    for (const Sink* sink : sinks) {
+      if (const auto& ops = roundings.emplace_back(rounding_of(*sink)); !ops.empty())
+        draft.round_to(roundings.size() - 1, ops.back()->result()->type.dtype);
     }
+    const Values results = pays(scores) ? draft.add_to(builder, machine)
+                                        : draft.add_for_few_rows(builder, uses_, machine);
+    for (size_t i = 0; i < results.size(); ++i) {
+      const Op* last = sinks[i]->op;
+      Value* result = results[i];
+      for (const Op* op : roundings[i]) {
+        last = op;
+        if (is_view(op->kind)) result = builder.same_view(*op, result);
+      }
+      replacements[last->result()] = result;
+    }
+    return !results.empty();
+  }
+
+  void find_all(bool with_few_rows) {
+    for (const auto& op : region_.ops) positions_.emplace(op.get(), positions_.size());
+    users_ = users_in(region_);
     std::unordered_set<const Op*> taken;
     for (const auto& op : region_.ops) {
       if (op->kind != OpKind::kDotGeneral || taken.contains(op.get())) continue;
@@ -82,6 +122,22 @@ class AttentionFuser {
     }
   }
 
+  // The ops that do nothing but round a product of f32, if those are its only use.
+  std::vector<const Op*> rounding_of(const Sink& sink) const {
+    std::vector<const Op*> ops;
+    const Value* value = sink.op->result();
+    while (sink.matrix && value->type.dtype == DType::kF32 && users_.contains(value) &&
+           uses_.at(value) == 1) {
+      const Op* user = ops.emplace_back(users_.at(value)[0]);
+      if (user->kind != OpKind::kTranspose && user->kind != OpKind::kReshape &&
+          user->kind != OpKind::kConvert) {
+        break;
+      }
+      value = user->result();
+    }
+    return is_narrow_float(value->type.dtype) ? ops : std::vector<const Op*>();
+  }
+
   bool is_local(const Scores& scores) const {
     return std::ranges::all_of(
         scores.sources, [&](const auto& source) { return positions_.contains(source.first); });
@@ -90,26 +146,20 @@ class AttentionFuser {
   // One product with the keys and one with the values, for a few queries.
   static bool has_few_rows(const Scores& scores) {
     const size_t side = scores.sinks[0].side;
-    return scores.sources.size() == 1 &&
+    return scores.sources.size() == 1 && !scores.has_tf32() &&
+           std::ranges::none_of(scores.sinks, &Sink::is_stored) &&
            scores.axes.size(scores.axes.sides[side]) <= kMostDecodedRows &&
            std::ranges::count(scores.sinks, side, &Sink::side) == std::ssize(scores.sinks) &&
            std::ranges::count_if(scores.sinks,
                                  [](auto& sink) { return sink.matrix.has_value(); }) == 1;
   }
 
-  int64_t most_features(const Scores& scores) const {
-    return pays(scores) ? kMostFlashFeatures : kMostDecodedFeatures;
+  static bool is_short(const Scores& scores, size_t side) {
+    return scores.axes.size(scores.axes.sides[1 - side]) <= kMostHeldColumns &&
+           scores.most_features() <= kMostHeldFeatures && !scores.has_tf32();
   }
 
-  // Or too few threads would each have too much to do.
-  bool pays(const Scores& scores) const {
-    const ScoreAxes& axes = scores.axes;
-    return !scores.has_one_query() && std::ranges::all_of(scores.sinks, [&](const Sink& sink) {
-      const int64_t rows = axes.size(axes.sides[sink.side]);
-      return least_rows_ == 0 ||
-             (rows >= kLeastRowsOfAHead && axes.size(axes.batch) * rows >= least_rows_);
-    });
-  }
+  bool pays(const Scores& scores) const { return scores.fill_a_kernel(least_rows_); }
 
   void place(const Scores& scores, const Sink& sink) {
     const auto latest = std::find_if(groups_.rbegin(), groups_.rend(), [&](const Group& group) {
@@ -126,11 +176,22 @@ class AttentionFuser {
   bool try_to_join(Group& group, const Sink& sink) {
     std::vector<const Sink*> sinks = group.sinks;
     sinks.push_back(&sink);
+    const bool holds_all = is_short(*group.scores, sink.side);
     int64_t features = 0;
-    for (const Sink* one : sinks)
-      features += one->matrix ? round_up(one->matrix->features(), kFlashChunk) : 0;
-    Values inputs = FlashDraft(*group.scores, sinks).inputs();
-    if (features > most_features(*group.scores) || depends_on(inputs, group)) return false;
+    for (const Sink* one : sinks) {
+      if (one->matrix)
+        features += round_up(one->matrix->features(), holds_all ? kFlashChunk : kStripFeatures);
+    }
+    const FlashDraft draft(*group.scores, sinks);
+    // A gradient's terms would keep the softmax from being online.
+    const bool spoils_softmax =
+        (!holds_all || sink.is_stored) && !sink.combiner() && draft.sources() > 1 &&
+        std::ranges::any_of(sinks, [](auto* one) { return one->combiner().has_value(); });
+    Values inputs = draft.inputs();
+    const int64_t most =
+        std::max(holds_all || group.scores->has_tf32() ? kMostHeldFeatures : kMostFlashFeatures,
+                 round_up(group.scores->most_features(), kStripFeatures));
+    if (features > most || spoils_softmax || depends_on(inputs, group)) return false;
     group = {group.scores, std::move(sinks), std::move(inputs)};
     return true;
   }
@@ -144,6 +205,14 @@ class AttentionFuser {
         horizon = std::min(horizon, positions_.at(sinks[0]->op));
     }
     return horizon;
+  }
+
+  bool depends_on(const Sink& user, const Sink& sink) {
+    Group alone{.sinks = {&sink}};
+    group_of_ = {{sink.op, &alone}};
+    const bool depends = depends_on(user.op->operands, alone);
+    group_of_.clear();
+    return depends;
   }
 
   bool depends_on(Values pending, const Group& group) const {
@@ -186,7 +255,12 @@ void use_library_attention(Region& body, Target& target, const LibraryAttention&
 }
 
 void use_flash_attention(Region& body, const Machine& machine, int64_t least_rows) {
-  const UseCounts uses = count_uses(body);
+  UseCounts uses = count_uses(body);
+  for_each_body(body, [&](Region& region) {
+    AttentionFuser(region, uses, least_rows).take_sums_from_products();
+  });
+  eliminate_dead_code(body);
+  uses = count_uses(body);
   for_each_body(body, [&](Region& region) {
     AttentionFuser(region, uses, least_rows).use_own_kernels(machine);
   });

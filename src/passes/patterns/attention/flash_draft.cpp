@@ -5,6 +5,7 @@
 #include "index/op_maps.h"
 #include "passes/patterns/attention/decoding_operands.h"
 #include "passes/patterns/attention/decoding_tiles.h"
+#include "passes/patterns/attention/flash_tiles.h"
 
 namespace reprise::passes {
 namespace {
@@ -16,6 +17,24 @@ constexpr int kMostStepsOnRows = 16;
 bool widens(const Op& op) {
   return op.kind == OpKind::kConvert && is_narrow_float(op.operands[0]->type.dtype) &&
          op.result()->type.dtype == DType::kF32 && !op.attributes.has("held");
+}
+
+// Tensor cores would cut off the last bits of f32.
+Value* as_multiplied(Builder& builder, Value* matrix) {
+  if (matrix->type.dtype != DType::kF32) return matrix;
+  return builder.add_one(OpKind::kReducePrecision, {matrix}, matrix->type,
+                         {{"exponent_bits", int64_t{8}}, {"mantissa_bits", int64_t{10}}});
+}
+
+// See is_transposed().
+Value* transposed(Builder& builder, Value* matrix, bool by_groups) {
+  const Dims dims = matrix->type.dims;
+  const int64_t columns = round_up(dims[1], kFlashChunk);
+  matrix =
+      builder.pad(matrix, builder.splat({DType::kF32, {}}, 0), Dims(3), {0, columns - dims[1], 0});
+  matrix = builder.reshape(matrix, {dims[0], columns / kFlashChunk, 4, 8, dims[2]});
+  matrix = builder.transpose(matrix, by_groups ? Dims{0, 4, 1, 3, 2} : Dims{0, 4, 1, 2, 3});
+  return builder.held(builder.reshape(matrix, {dims[0], dims[2], columns}));
 }
 
 }  // namespace
@@ -31,10 +50,13 @@ FlashDraft::FlashDraft(const Scores& scores, std::vector<const Sink*> sinks)
       operands_(sinks_.size()) {
   for (size_t i = 0; i < sinks_.size(); ++i) {
     const Sink& sink = *sinks_[i];
-    region_.results.push_back(scalar(sink.terms, scores_.layouts.at(sink.terms)));
-    attention_.results.emplace_back();
-    if (sink.matrix) continue;
-    attention_.results[i].combiner = simple_combiner(sink.op->regions[0]);
+    const bool is_widened = sink.is_stored && widens(*sink.terms->op);
+    Value* terms = is_widened ? sink.terms->op->operands[0] : sink.terms;
+    dtypes_.push_back((sink.is_stored ? terms : sink.op->result())->type.dtype);
+    region_.results.push_back(scalar(terms, scores_.layouts.at(terms)));
+    attention_.results.emplace_back().has_wide_terms = sink.has_wide_terms;
+    attention_.results[i].combiner = sink.is_stored ? OpKind::kConcatenate : sink.combiner();
+    if (!sink.combiner()) continue;
     const Value* result = sink.op->result();
     follows_[result] = true;
     scalars_[{result, flattened(sink.parts)}] =
@@ -64,12 +86,40 @@ Value* FlashDraft::trace(Value* value, const Layout& layout) {
         follows_own_reduction(value, kMostStepsOnRows))) {
     return add_input(dtype, {.tensor = value, .layout = layout});
   }
+  if (Value* quotient = times_reciprocal(*op, layout)) return quotient;
   Values operands;
   for (Value* operand : op->operands) {
     operands.push_back(scalar(operand, operand->type.elements() == 1 ? Layout{} : layout));
   }
   inside_.set_location(op->location);
   return inside_.add_one(op->kind, operands, {dtype, {}}, op->attributes);
+}
+
+// A softmax's sum is at least 1, so its reciprocal is as good, and is computed once for a row.
+Value* FlashDraft::times_reciprocal(const Op& divide, const Layout& layout) {
+  const DType dtype = divide.result()->type.dtype;
+  if (divide.kind != OpKind::kDivide || dtype == DType::kF64 ||
+      follows_own_reduction(divide.operands[1], kMostStepsOnRows)) {
+    return nullptr;
+  }
+  Value* divisor = divide.operands[1];
+  std::optional<Layout> own = layout;
+  while (own && divisor->op != nullptr && is_view(divisor->op->kind)) {
+    own = axes_.operand_layout(*divisor->op, 0, *own);
+    divisor = divisor->op->operands[0];
+  }
+  const Value* sum = divisor;
+  while (defined_by(sum, OpKind::kConvert) || defined_by(sum, OpKind::kReshape))
+    sum = sum->op->operands[0];
+  const auto sink = std::ranges::find(scores_.sinks, sum->op, &Sink::op);
+  if (!own || sink == scores_.sinks.end() || sink->combiner() != OpKind::kAdd ||
+      std::ranges::count(scores_.sinks, OpKind::kMaximum, &Sink::combiner) == 0) {
+    return nullptr;
+  }
+  Value*& reciprocal = reciprocals_[{divisor, *own}];
+  if (reciprocal == nullptr) reciprocal = add_input(DType::kF32, {nullptr, divisor, *own, true});
+  Value* dividend = inside_.convert(scalar(divide.operands[0], layout), DType::kF32);
+  return inside_.convert(inside_.map(OpKind::kMultiply, {dividend, reciprocal}), dtype);
 }
 
 bool FlashDraft::follows_own_reduction(const Value* value, int steps) {
@@ -92,8 +142,9 @@ Value* FlashDraft::add_input(DType dtype, Input input) {
   using enum FlashAttention::Origin::Kind;
   const bool is_product = input.source != nullptr;
   inputs_.push_back(std::move(input));
-  return add_argument(dtype, is_product ? kProduct : kTensor,
-                      std::exchange(operands_, operands_ + (is_product ? 2 : 1)));
+  return arguments_.emplace_back(
+      add_argument(dtype, is_product ? kProduct : kTensor,
+                   std::exchange(operands_, operands_ + (is_product ? 2 : 1))));
 }
 
 Values FlashDraft::inputs() const {
@@ -124,11 +175,38 @@ Dims FlashDraft::stored_order(const Sink& sink) const {
   return concat(order, sink.feature_axes);
 }
 
-Values FlashDraft::add_to(Builder& builder) { return add_op(builder, arranged_operands(builder)); }
+int64_t FlashDraft::sources() const {
+  return std::ranges::count_if(inputs_, [](const Input& one) { return one.source != nullptr; });
+}
+
+Value* FlashDraft::tensor_of(Builder& builder, const Input& input) const {
+  if (!input.is_reciprocal) return input.tensor;
+  Value* wide = builder.convert(input.tensor, DType::kF32);
+  return builder.map(OpKind::kDivide, {builder.splat(wide->type, 1), wide});
+}
+
+Values FlashDraft::add_to(Builder& builder, const Machine& machine) {
+  Values operands = arranged_matrices(builder, machine);
+  if (holds_all_columns(attention_, operands, machine)) {
+    add_tensors(builder, operands);
+  } else if (!add_tiles(builder, machine, operands)) {
+    return {};
+  }
+  return add_op(builder, operands);
+}
+
+void FlashDraft::add_tensors(Builder& builder, Values& operands) const {
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    if (inputs_[i].source != nullptr) continue;
+    operands[attention_.origins[arguments_[i]->index].index] =
+        axes_.arrange(builder, tensor_of(builder, inputs_[i]), inputs_[i].layout, side_);
+  }
+}
 
 Values FlashDraft::add_for_few_rows(Builder& builder, const UseCounts& uses,
                                     const Machine& machine) {
-  Values operands = arranged_operands(builder);
+  Values operands = arranged_matrices(builder, machine);
+  add_tensors(builder, operands);
   if (!prepare_decoding(builder, uses, region_, attention_, operands) ||
       !choose_decoding_tiles(attention_, operands, std::ssize(kept_terms(attention_, region_)),
                              machine)) {
@@ -137,8 +215,20 @@ Values FlashDraft::add_for_few_rows(Builder& builder, const UseCounts& uses,
   return add_op(builder, operands);
 }
 
-Values FlashDraft::arranged_operands(Builder& builder) {
+Values FlashDraft::arranged_matrices(Builder& builder, const Machine& machine) {
   builder.set_location(sinks_.back()->op->location);
+  // The keys of two products are one operand, which a block copies once.
+  std::vector<std::pair<Matrix, Value*>> known;
+  const auto arranged = [&](Matrix matrix, size_t side) {
+    matrix.value = as_multiplied(builder, matrix.value);
+    return axes_.arrange(builder, matrix, side);
+  };
+  const auto columns = [&](const Matrix& matrix) {
+    for (const auto& [earlier, operand] : known) {
+      if (earlier == matrix) return operand;
+    }
+    return known.emplace_back(matrix, arranged(matrix, 1 - side_)).second;
+  };
   Values operands;
   for (const Sink* sink : sinks_) {
     const Layout layout = flattened(sink->parts, stored_order(*sink));
@@ -149,35 +239,51 @@ Values FlashDraft::arranged_operands(Builder& builder) {
       result.strides.push_back(strides[std::ranges::find(layout, axis) - layout.begin()]);
     }
     if (sink->matrix) {
-      operands.push_back(axes_.arrange(builder, *sink->matrix, 1 - side_));
+      Value* matrix = columns(*sink->matrix);
+      operands.push_back(is_transposed(matrix) ? transposed(builder, matrix, machine.warp_groups)
+                                               : matrix);
     } else {
       operands.push_back(sink->op->operands[1]);
     }
   }
   for (const Input& input : inputs_) {
     if (input.source == nullptr) {
-      operands.push_back(axes_.arrange(builder, input.tensor, input.layout, side_));
+      operands.push_back(nullptr);
       continue;
     }
-    for (const size_t side : {side_, 1 - side_}) {
-      operands.push_back(axes_.arrange(builder, (*input.source)[side], side));
-    }
+    operands.push_back(arranged((*input.source)[side_], side_));
+    operands.push_back(columns((*input.source)[1 - side_]));
   }
   return operands;
+}
+
+Value* FlashDraft::reduce_stored(Builder& builder, const Sink& sink, Value* terms) const {
+  const Layout layout = concat(concat(axes_.batch, axes_.sides[side_]), axes_.sides[1 - side_]);
+  terms = builder.transpose(builder.reshape(terms, pick(axes_.sizes, layout)),
+                            order_towards(layout, flattened(sink.parts)));
+  terms = builder.convert(builder.reshape(terms, sink.terms->type.dims), sink.terms->type.dtype);
+  std::vector<Region> regions;
+  regions.push_back(clone_region(sink.op->regions[0]));
+  return builder.add(OpKind::kReduce, {terms, sink.op->operands[1]}, {sink.op->result()->type},
+                     sink.op->attributes, std::move(regions))[0];
 }
 
 Values FlashDraft::add_op(Builder& builder, const Values& operands) {
   std::vector<TensorType> types;
   for (const Sink* sink : sinks_) {
-    const TensorType& type = sink->op->result()->type;
-    types.push_back({type.dtype, pick(type.dims, stored_order(*sink))});
+    const Dims dims = sink->is_stored ? Dims{attention_.batch, attention_.rows, attention_.columns}
+                                      : pick(sink->op->result()->type.dims, stored_order(*sink));
+    types.push_back({dtypes_[types.size()], dims});
   }
   std::vector<Region> regions;
   regions.push_back(std::move(region_));
   Values results = builder.add(OpKind::kFlashAttention, operands, types, to_attributes(attention_),
                                std::move(regions));
   for (size_t i = 0; i < results.size(); ++i) {
-    results[i] = builder.transpose(results[i], inverse_permutation(stored_order(*sinks_[i])));
+    const Sink& sink = *sinks_[i];
+    results[i] = sink.is_stored
+                     ? reduce_stored(builder, sink, results[i])
+                     : builder.transpose(results[i], inverse_permutation(stored_order(sink)));
   }
   return results;
 }

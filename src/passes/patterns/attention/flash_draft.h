@@ -17,11 +17,18 @@ class FlashDraft {
 
   // What the op would read. That may depend on one of its own sinks.
   Values inputs() const;
-  // Once. Gives a replacement for each sink's result.
-  Values add_to(Builder& builder);
+  // How many products of rows and columns its terms need.
+  int64_t sources() const;
+  // That product will be stored in this type, and so will its replacement be.
+  void round_to(size_t sink, DType dtype) { dtypes_[sink] = dtype; }
+  // Once. Gives a replacement for each sink's result, or none if the op would not fit.
+  Values add_to(Builder& builder, const Machine& machine);
   // The same by flash decoding. Empty if that does not fit, or would be slower than separate
   // kernels.
   Values add_for_few_rows(Builder& builder, const UseCounts& uses, const Machine& machine);
+  // The sinks are a sum and a product. In a softmax's gradient, the first is the second times the
+  // output's gradient, summed over the features. Gives that, or null.
+  Value* sum_from_product(Builder& builder);
 
  private:
   struct Input {
@@ -29,6 +36,7 @@ class FlashDraft {
     const std::array<Matrix, 2>* source = nullptr;
     Value* tensor = nullptr;
     Layout layout;
+    bool is_reciprocal = false;
   };
 
   Value* scalar(Value* value, const Layout& layout);
@@ -36,18 +44,28 @@ class FlashDraft {
   Value* add_argument(DType dtype, FlashAttention::Origin::Kind kind, size_t index);
   Value* add_input(DType dtype, Input input);
   bool follows_own_reduction(const Value* value, int steps);
-  Values arranged_operands(Builder& builder);
+  Value* times_reciprocal(const Op& divide, const Layout& layout);
+  // Without the tensors, which are left null.
+  Values arranged_matrices(Builder& builder, const Machine& machine);
+  void add_tensors(Builder& builder, Values& operands) const;
+  Value* tensor_of(Builder& builder, const Input& input) const;
+  bool add_tiles(Builder& builder, const Machine& machine, Values& operands);
+  Value* reduce_stored(Builder& builder, const Sink& sink, Value* terms) const;
   Values add_op(Builder& builder, const Values& operands);
   Dims stored_order(const Sink& sink) const;
 
   const Scores& scores_;
   const ScoreAxes& axes_;
   std::vector<const Sink*> sinks_;
+  std::vector<DType> dtypes_;
   size_t side_;
   FlashAttention attention_;
   Region region_;
   Builder inside_{region_};
   std::vector<Input> inputs_;
+  // For each, its argument of the region.
+  Values arguments_;
+  std::map<std::pair<const Value*, Layout>, Value*> reciprocals_;
   size_t operands_;
   std::map<std::pair<const Value*, Layout>, Value*> scalars_;
   std::unordered_map<const Value*, bool> follows_;

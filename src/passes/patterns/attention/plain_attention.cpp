@@ -7,12 +7,11 @@
 
 #include "index/op_maps.h"
 #include "passes/patterns/attention/diagonals.h"
+#include "passes/patterns/attention/softmax_terms.h"
 
 namespace reprise::passes {
 namespace {
 
-// No score that means anything is so low, so a mask's fill from here on has a weight of zero.
-constexpr double kHidden = -1e9;
 constexpr int kMostExpandedOps = 512;
 
 // Each way to spell a softmax or its gradient is a polynomial in these. With E = exp(x - max x),
@@ -114,9 +113,8 @@ class Matcher {
   // Over the keys, and of the row that the value is used in.
   const Sink* reduction_at(const Laid& laid, OpKind combiner) const {
     const auto sink = std::ranges::find(scores_.sinks, laid.value->op, &Sink::op);
-    const bool fits = sink != scores_.sinks.end() && !sink->matrix && sink->side == found_.side &&
-                      flattened(sink->parts) == laid.layout &&
-                      simple_combiner(sink->op->regions[0]) == combiner;
+    const bool fits = sink != scores_.sinks.end() && sink->combiner() == combiner &&
+                      sink->side == found_.side && flattened(sink->parts) == laid.layout;
     return fits ? &*sink : nullptr;
   }
 
@@ -153,10 +151,10 @@ class Matcher {
     }
     if (kind == OpKind::kAdd) return add_bias(other);
     if (kind != OpKind::kSelect || !constant) return false;
-    // No f16 is as low as kHidden.
+    // No f16 is as low as kHiddenScore.
     const bool is_lowest = step.value->type.dtype == DType::kF16 && *constant == -65504;
     const std::optional<Array> mask = diagonals(operand(step, 0));
-    if (!mask || !(*constant * found_.scale <= kHidden || (is_lowest && found_.scale >= 1)))
+    if (!mask || !(*constant * found_.scale <= kHiddenScore || (is_lowest && found_.scale >= 1)))
       return false;
     for (int64_t i = 0; i < mask->elements(); ++i)
       visible_[i] = visible_[i] && (mask->number(i) != 0) == (own == 1);
@@ -167,7 +165,7 @@ class Matcher {
     const std::optional<Array> bias = diagonals(laid);
     for (int64_t i = 0; bias && i < bias->elements(); ++i) {
       if (bias->number(i) == 0) continue;
-      if (!(bias->number(i) * found_.scale <= kHidden)) return false;
+      if (!(bias->number(i) * found_.scale <= kHiddenScore)) return false;
       visible_[i] = false;
     }
     return bias.has_value();
@@ -235,7 +233,7 @@ class Matcher {
 
   bool classify(const Sink& product) {
     const std::optional<Polynomial> terms = expand(terms_of(product));
-    if (!terms) return false;
+    if (!terms || product.has_wide_terms) return false;
     const Polynomial weights{{kOfWeights, 1}};
     const Polynomial centred{{{0, 0, 1, 0}, found_.scale}, {{0, 0, 0, 1}, -found_.scale}};
     const bool keeps_queries = product.side == found_.side;
@@ -278,7 +276,8 @@ std::optional<PlainAttention> as_plain_attention(const Scores& scores, const Use
   }
   ValueSet seen;
   const auto is_private = [&](const Sink& sink) {
-    return sink.matrix || serves_only(scores, sink.op->result(), users, uses, seen);
+    return sink.matrix ||
+           (!sink.is_stored && serves_only(scores, sink.op->result(), users, uses, seen));
   };
   if (exponentials.size() != 1 || !std::ranges::all_of(scores.sinks, is_private))
     return std::nullopt;

@@ -6,9 +6,7 @@
 #include "ir/queries.h"
 
 namespace reprise::passes {
-namespace {
 
-// The transpose that takes `layout` to the order which its axes have in `wanted`.
 Dims order_towards(const Layout& layout, const Layout& wanted) {
   Dims order;
   for (const int64_t axis : wanted) {
@@ -16,8 +14,6 @@ Dims order_towards(const Layout& layout, const Layout& wanted) {
   }
   return order;
 }
-
-}  // namespace
 
 std::optional<Parts> ScoreAxes::split(const Layout& layout, const Dims& dims) const {
   Parts parts;

@@ -20,6 +20,7 @@ struct Matrix {
   Dims feature_axes;
 
   int64_t features() const { return product(pick(value->type.dims, feature_axes)); }
+  bool operator==(const Matrix&) const = default;
 };
 
 // The axes of attention's scores. None has a size of one.
@@ -42,6 +43,9 @@ struct ScoreAxes {
   // As [batch, side, other side], repeated along the axes that it lacks.
   Value* arrange(Builder& builder, Value* tensor, const Layout& layout, size_t side) const;
 };
+
+// The transpose that takes `layout` to the order which its axes have in `wanted`.
+Dims order_towards(const Layout& layout, const Layout& wanted);
 
 Layout flattened(const Parts& parts);
 Layout flattened(const Parts& parts, const Dims& axes);

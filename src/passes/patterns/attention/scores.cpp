@@ -11,6 +11,8 @@
 namespace reprise::passes {
 namespace {
 
+// Those of a warp.
+constexpr int64_t kLeastRowsOfAHead = 16;
 constexpr size_t kMostTensors = 128;
 // The scores, and the gradient of the weights.
 constexpr size_t kMostSources = 2;
@@ -37,14 +39,18 @@ std::optional<Matrix> as_matrix(Value* value, const Dims& axes, const Parts& par
   Matrix matrix{transpose != nullptr ? transpose->operands[0] : value, Parts(from.size()),
                 pick(from, feature_axes)};
   for (size_t i = 0; i < axes.size(); ++i) matrix.parts[from[axes[i]]] = parts[i];
-  if (matrix.features() % 8 != 0 || matrix.features() > kMostLibraryFeatures) return std::nullopt;
+  if (matrix.features() % 8 != 0 || matrix.features() > kMostFlashFeatures) return std::nullopt;
   return matrix;
+}
+
+bool allows_tf32(const Op& dot) {
+  return dot.attributes.text("precision") == "DEFAULT" && !dot.attributes.has("operand_precision");
 }
 
 bool suits_tensor_cores(const Op& dot, const Value* operand) {
   const DType dtype = operand->type.dtype;
   const DType result = dot.result()->type.dtype;
-  return (dtype == DType::kBF16 || dtype == DType::kF16) &&
+  return (is_narrow_float(dtype) || (dtype == DType::kF32 && allows_tf32(dot))) &&
          (result == dtype || result == DType::kF32);
 }
 
@@ -61,6 +67,15 @@ Value* as_rounded(const Op& dot, Value* operand) {
       dot.attributes.has("operand_precision") &&
       dot.attributes.text("operand_precision") == dtype_name(convert->operands[0]->type.dtype);
   return rounds ? convert->operands[0] : operand;
+}
+
+// The bf16 tensor that an operand was widened from, if the dot may use TF32. JAX makes such dots
+// in the gradient of one that has a result of f32.
+Value* as_widened_bf16(const Op& dot, Value* operand) {
+  const Op* convert = defined_by(operand, OpKind::kConvert);
+  const bool fits = convert != nullptr && operand->type.dtype == DType::kF32 &&
+                    convert->operands[0]->type.dtype == DType::kBF16 && allows_tf32(dot);
+  return fits ? convert->operands[0] : nullptr;
 }
 
 // Every thread starts from the initial value.
@@ -193,7 +208,14 @@ class Finder {
 
   bool add_reduction(const Op& reduce, const Parts& parts) {
     const Dims& reduced = reduce.attributes.dims("dimensions");
-    const std::optional<size_t> summed = axes_.side_of(flattened(parts, reduced));
+    const Layout gone = flattened(parts, reduced);
+    const auto is_of_the_batch = [&](int64_t axis) { return contains(axes_.batch, axis); };
+    if (reduce.results.size() == 1 && !gone.empty() && std::ranges::all_of(gone, is_of_the_batch)) {
+      const size_t side = contains(axes_.sides[0], flattened(parts).back()) ? 1 : 0;
+      scores_.sinks.push_back({&reduce, reduce.operands[0], side, parts});
+      return scores_.sinks.back().is_stored = true;
+    }
+    const std::optional<size_t> summed = axes_.side_of(gone);
     if (!summed || !may_repeat_initial_value(reduce)) return false;
     scores_.sinks.push_back({&reduce, reduce.operands[0], 1 - *summed,
                              pick_parts(parts, other_axes(std::ssize(parts), reduced))});
@@ -204,6 +226,8 @@ class Finder {
     const DotSide terms = dot_side(dot, operand);
     const DotSide other = dot_side(dot, 1 - operand);
     Value* narrow = as_rounded(dot, other.value);
+    Value* widened = narrow == other.value ? as_widened_bf16(dot, narrow) : nullptr;
+    if (widened != nullptr) narrow = widened;
     if (!suits_tensor_cores(dot, narrow) || terms.value->type.dtype != other.value->type.dtype)
       return false;
     const std::optional<size_t> summed = axes_.side_of(flattened(parts, terms.contracted));
@@ -220,7 +244,7 @@ class Finder {
     scores_.sinks.push_back(
         {&dot, terms.value, 1 - *summed,
          pick_parts(parts, terms.batch) + (operand == 0 ? rows + features : features + rows),
-         matrix, feature_axes});
+         matrix, feature_axes, widened != nullptr});
     return true;
   }
 
@@ -236,7 +260,9 @@ class Finder {
       if (sink.matrix && is_a_score(*sink.matrix)) return false;
       products += sink.matrix ? 1 : 0;
     }
-    return products > 0 && products < scores_.sinks.size() &&
+    return products > 0 &&
+           std::ranges::any_of(scores_.sinks,
+                               [](auto& one) { return one.combiner().has_value(); }) &&
            std::ranges::any_of(scores_.layouts, [](const auto& entry) {
              return entry.first->op->kind == OpKind::kExponential;
            });
@@ -254,11 +280,37 @@ class Finder {
 
 }  // namespace
 
+bool Scores::has_tf32() const {
+  const auto is_wide = [](const Matrix& matrix) { return matrix.value->type.dtype == DType::kF32; };
+  return std::ranges::any_of(sources, [&](const auto& one) { return is_wide(one.second[0]); }) ||
+         std::ranges::any_of(sinks,
+                             [&](const Sink& one) { return one.matrix && is_wide(*one.matrix); });
+}
+
+bool Scores::fill_a_kernel(int64_t least_rows) const {
+  return !has_one_query() && std::ranges::all_of(sinks, [&](const Sink& sink) {
+    const int64_t rows = axes.size(axes.sides[sink.side]);
+    // Rounded and transposed copies of the matrices must be smaller than the scores.
+    const bool has_long_rows = !has_tf32() || axes.size(axes.sides[1 - sink.side]) >
+                                                  std::max(kMostHeldColumns, 2 * most_features());
+    return least_rows == 0 || (has_long_rows && rows >= kLeastRowsOfAHead &&
+                               axes.size(axes.batch) * rows >= least_rows);
+  });
+}
+
 int64_t Scores::most_features() const {
   int64_t most = 0;
   for (const auto& [dot, matrices] : sources) most = std::max(most, matrices[0].features());
   for (const Sink& sink : sinks) most = std::max(most, sink.matrix ? sink.matrix->features() : 0);
   return most;
+}
+
+Users users_in(const Region& region) {
+  Users users;
+  for (const auto& op : region.ops) {
+    for (const Value* operand : op->operands) users[operand].push_back(op.get());
+  }
+  return users;
 }
 
 std::optional<Scores> find_scores(const Op& dot, const Users& users, const UseCounts& uses,

@@ -7,7 +7,8 @@
 
 namespace reprise::passes {
 
-// A reduction or a dot that sums one side of the scores away.
+// A reduction or a dot that sums one side of the scores away. Or a reduction of whole heads, as for
+// the gradient of a bias, whose terms have to be stored.
 struct Sink {
   const Op* op = nullptr;
   Value* terms = nullptr;
@@ -18,6 +19,14 @@ struct Sink {
   // Of a dot: its other operand, and where that one's features are in the result.
   std::optional<Matrix> matrix;
   Dims feature_axes;
+  // Whether the terms are f32 that may not be rounded to the matrix's bf16.
+  bool has_wide_terms = false;
+  bool is_stored = false;
+
+  // Of a reduction of one side.
+  std::optional<OpKind> combiner() const {
+    return matrix || is_stored ? std::nullopt : simple_combiner(op->regions[0]);
+  }
 };
 
 // The tensors of [batch, queries, keys] of one attention and its gradient. They come from dots over
@@ -31,11 +40,17 @@ struct Scores {
   std::vector<Sink> sinks;
 
   int64_t most_features() const;
+  bool has_tf32() const;
+  // Whether flash attention has at least so many rows for each sink. Or else too few threads would
+  // each have too much to do.
+  bool fill_a_kernel(int64_t least_rows) const;
   bool has_one_query() const { return axes.sides[0].empty() || axes.sides[1].empty(); }
 };
 
 // The ops of one region that have each value as an operand.
 using Users = std::unordered_map<const Value*, std::vector<const Op*>>;
+
+Users users_in(const Region& region);
 
 // Those that this dot starts, if they are a softmax's. If not, `culprit` may be told an op that
 // needs them in memory.

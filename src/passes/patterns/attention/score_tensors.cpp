@@ -1,0 +1,184 @@
+#include "passes/patterns/attention/score_tensors.h"
+
+#include <algorithm>
+
+#include "index/op_maps.h"
+#include "ir/flash_tiles.h"
+#include "ir/queries.h"
+
+namespace reprise::passes {
+namespace {
+
+// Enough for a causal mask with a window, two paddings and segments.
+constexpr int kMostRecomputedOps = 16;
+
+bool is_cheap_map(const Op& op) {
+  return has_trait(op.kind, kElementwise) && has_trait(op.kind, kExact) &&
+         op.kind != OpKind::kDivide && op.kind != OpKind::kRemainder && !op.attributes.has("held");
+}
+
+}  // namespace
+
+ScoreTensors::ScoreTensors(Builder& builder, const ScoreAxes& axes, size_t side)
+    : builder_(builder),
+      axes_(axes),
+      side_(side),
+      order_(concat(concat(axes.batch, axes.sides[side]), axes.sides[1 - side])) {}
+
+Layout ScoreTensors::ordered(const Layout& a, const Layout& b) const {
+  Layout layout = order_;
+  std::erase_if(layout, [&](int64_t axis) { return !contains(a, axis) && !contains(b, axis); });
+  return layout;
+}
+
+bool ScoreTensors::varies_along(const ScoreTensor& tensor, size_t side) const {
+  return std::ranges::find_first_of(tensor.layout, axes_.sides[side]) != tensor.layout.end();
+}
+
+// Of tensors with fewer than so many axes.
+bool ScoreTensors::is_made_of_less(const Value* value, const Layout& layout, size_t axes,
+                                   int& steps) const {
+  const Op* op = value->op;
+  if (layout.size() < axes || known_splat(value) != nullptr) return true;
+  if (op == nullptr || !(is_view(op->kind) || op->kind == OpKind::kIota || is_cheap_map(*op)))
+    return false;
+  if (is_cheap_map(*op) && ++steps > kMostRecomputedOps) return false;
+  for (size_t i = 0; i < op->operands.size(); ++i) {
+    const std::optional<Layout> inner = axes_.operand_layout(*op, i, layout);
+    if (!inner || !is_made_of_less(op->operands[i], *inner, axes, steps)) return false;
+  }
+  return true;
+}
+
+ScoreTensor ScoreTensors::arrange(Value* value, const Layout& layout) {
+  if (const Array* splat = known_splat(value)) return {builder_.splat(*splat, {})};
+  const Op* op = value->op;
+  const DType dtype = value->type.dtype;
+  if (op != nullptr && is_view(op->kind)) {
+    if (const auto inner = axes_.operand_layout(*op, 0, layout))
+      return arrange(op->operands[0], *inner);
+  }
+  if (int steps = 0; op != nullptr && is_cheap_map(*op) && layout.size() > 1 &&
+                     is_made_of_less(value, layout, layout.size(), steps)) {
+    std::vector<ScoreTensor> operands;
+    for (size_t i = 0; i < op->operands.size(); ++i)
+      operands.push_back(arrange(op->operands[i], axes_.operand_layout(*op, i, layout).value()));
+    return map(op->kind, operands, dtype, op->attributes);
+  }
+  Layout own = layout;
+  const std::optional<Parts> parts = axes_.split(layout, value->type.dims);
+  const bool counts = op != nullptr && op->kind == OpKind::kIota && parts;
+  if (counts) {
+    own = (*parts)[op->attributes.integer("iota_dimension")];
+    value = builder_.iota({dtype, {axes_.size(own)}}, 0);
+  }
+  value = builder_.transpose(builder_.reshape(value, pick(axes_.sizes, own)),
+                             order_towards(own, order_));
+  // A thread reads runs of columns.
+  if (!counts && contains(own, order_.back()) && own.back() != order_.back())
+    value = builder_.held(value);
+  return {value, ordered(own)};
+}
+
+Value* ScoreTensors::spread(const ScoreTensor& tensor, const Layout& layout) {
+  return builder_.broadcast(tensor.value, pick(axes_.sizes, layout),
+                            order_towards(layout, tensor.layout));
+}
+
+ScoreTensor ScoreTensors::map(OpKind kind, const std::vector<ScoreTensor>& operands, DType dtype,
+                              Attributes attributes) {
+  ScoreTensor result;
+  for (const ScoreTensor& operand : operands)
+    result.layout = ordered(result.layout, operand.layout);
+  Values values;
+  for (const ScoreTensor& operand : operands) values.push_back(spread(operand, result.layout));
+  if (varies_along(result, 0) && varies_along(result, 1)) attributes.set("recomputed", int64_t{1});
+  result.value =
+      builder_.add_one(kind, values, {dtype, pick(axes_.sizes, result.layout)}, attributes);
+  return result;
+}
+
+ScoreTensor ScoreTensors::number(DType dtype, double value) {
+  return {builder_.splat({dtype, {}}, value)};
+}
+
+ScoreTensor ScoreTensors::compare(const char* direction, const ScoreTensor& tensor, double value) {
+  const DType dtype = tensor.value->type.dtype == DType::kF64 ? DType::kF64 : DType::kF32;
+  return map(OpKind::kCompare, {map(OpKind::kConvert, {tensor}, dtype), number(dtype, value)},
+             DType::kBool,
+             {{"comparison_direction", std::string(direction)}, {"total_order", int64_t{0}}});
+}
+
+Value* ScoreTensors::as_operand(const ScoreTensor& tensor) {
+  Layout layout = axes_.batch;
+  Dims dims = {axes_.size(layout)};
+  for (const size_t side : {side_, 1 - side_}) {
+    const Layout axes = varies_along(tensor, side) ? axes_.sides[side] : Layout();
+    layout = concat(layout, axes);
+    dims.push_back(axes_.size(axes));
+  }
+  return builder_.reshape(spread(tensor, layout), dims);
+}
+
+// The or of each tile's bits, as [batch, tiles of rows, tiles of columns].
+Value* ScoreTensors::joined_by_tiles(const FlashAttention& attention, const ScoreTensor& bits) {
+  Layout batch = axes_.batch;
+  std::erase_if(batch, [&](int64_t axis) { return !contains(bits.layout, axis); });
+  ScoreAxes fewer = axes_;
+  fewer.batch = batch;
+  Value* value = ScoreTensors(builder_, fewer, side_).as_operand(bits);
+  const Dims lengths = {1, attention.tiles.groups * kGroupRows, attention.tiles.columns};
+  Value* zero = builder_.splat({DType::kI32, {}}, 0);
+  for (const int64_t axis : {2, 1}) {
+    Dims dims = value->type.dims;
+    if (dims[axis] == 1) continue;
+    Dims padding(3);
+    padding[axis] = round_up(dims[axis], lengths[axis]) - dims[axis];
+    dims[axis] = ceil_div(dims[axis], lengths[axis]);
+    dims.insert(dims.begin() + axis + 1, lengths[axis]);
+    value = builder_.reshape(builder_.pad(value, zero, Dims(3), padding), dims);
+    value =
+        builder_.reduce({value, zero}, {axis + 1}, combiner_region(OpKind::kOr, DType::kI32))[0];
+  }
+  const Dims tiles = {ceil_div(attention.rows, lengths[1]),
+                      ceil_div(attention.columns, lengths[2])};
+  const auto rank = std::ssize(axes_.batch);
+  value = builder_.reshape(
+      value, concat(pick(axes_.sizes, batch), {value->type.dims[1], value->type.dims[2]}));
+  value = builder_.broadcast(value, concat(pick(axes_.sizes, axes_.batch), tiles),
+                             concat(order_towards(axes_.batch, batch), {rank, rank + 1}));
+  return builder_.reshape(value, concat({attention.batch}, tiles));
+}
+
+Value* ScoreTensors::visits(const FlashAttention& attention,
+                            const std::vector<std::pair<SoftmaxTerms::Mask, ScoreTensor>>& masks) {
+  ScoreTensor hidden = number(DType::kBool, 0);
+  ScoreTensor changed = hidden;
+  const auto also = [&](ScoreTensor& any, const ScoreTensor& one) {
+    any = map(OpKind::kOr, {any, one}, DType::kBool);
+  };
+  for (const auto& [mask, tensor] : masks) {
+    const bool is_added = tensor.value->type.dtype != DType::kBool;
+    const ScoreTensor differs = is_added          ? compare("NE", tensor, 0)
+                                : mask.shown != 0 ? map(OpKind::kNot, {tensor}, DType::kBool)
+                                                  : tensor;
+    also(changed, differs);
+    also(hidden, is_added ? compare("LE", tensor, mask.hides_from) : differs);
+  }
+  using Visits = FlashAttention::Visits;
+  const auto choose = [&](const ScoreTensor& predicate, double bits, const ScoreTensor& other) {
+    return map(OpKind::kSelect, {predicate, number(DType::kI32, bits), other}, DType::kI32);
+  };
+  return joined_by_tiles(attention, choose(hidden, Visits::kCut,
+                                           choose(changed, Visits::kSeen | Visits::kCut,
+                                                  number(DType::kI32, Visits::kSeen))));
+}
+
+Value* ScoreTensors::with_dark_tiles(const FlashAttention& attention, Value* visits,
+                                     const ScoreTensor& shift, double below) {
+  const ScoreTensor is_dark = map(OpKind::kConvert, {compare("LT", shift, below)}, DType::kI32);
+  static_assert(FlashAttention::Visits::kSeen == 1);
+  return builder_.map(OpKind::kOr, {visits, joined_by_tiles(attention, is_dark)});
+}
+
+}  // namespace reprise::passes

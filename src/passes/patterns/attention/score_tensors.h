@@ -1,0 +1,50 @@
+#pragma once
+
+#include "ir/flash_attention.h"
+#include "passes/patterns/attention/score_axes.h"
+#include "passes/patterns/attention/softmax_terms.h"
+
+// The masks, biases and row statistics of a `flash_attention` op with tiles.
+namespace reprise::passes {
+
+// A tensor with an axis for each of the score axes that it varies along, in the op's order.
+struct ScoreTensor {
+  Value* value = nullptr;
+  Layout layout;
+};
+
+class ScoreTensors {
+ public:
+  // `side` is that of the op's rows.
+  ScoreTensors(Builder& builder, const ScoreAxes& axes, size_t side);
+
+  // What a few cheap ops make of smaller tensors is made again, and never stored.
+  ScoreTensor arrange(Value* value, const Layout& layout);
+  // As [batch, rows, columns], where either of the last two is 1 if it does not vary there.
+  Value* as_operand(const ScoreTensor& tensor);
+  bool varies_along(const ScoreTensor& tensor, size_t side) const;
+
+  // The operand of FlashAttention::Visits. Each mask comes with its tensor.
+  Value* visits(const FlashAttention& attention,
+                const std::vector<std::pair<SoftmaxTerms::Mask, ScoreTensor>>& masks);
+  // With all the tiles of each row or column whose shift is below this.
+  Value* with_dark_tiles(const FlashAttention& attention, Value* visits, const ScoreTensor& shift,
+                         double below);
+
+ private:
+  bool is_made_of_less(const Value* value, const Layout& layout, size_t axes, int& steps) const;
+  Layout ordered(const Layout& a, const Layout& b = {}) const;
+  Value* spread(const ScoreTensor& tensor, const Layout& layout);
+  ScoreTensor map(OpKind kind, const std::vector<ScoreTensor>& operands, DType dtype,
+                  Attributes attributes = {});
+  ScoreTensor number(DType dtype, double value);
+  ScoreTensor compare(const char* direction, const ScoreTensor& tensor, double value);
+  Value* joined_by_tiles(const FlashAttention& attention, const ScoreTensor& bits);
+
+  Builder& builder_;
+  const ScoreAxes& axes_;
+  size_t side_;
+  Layout order_;
+};
+
+}  // namespace reprise::passes

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "ir/flash_attention.h"
+
+// What can be told of the region of a `flash_attention` op whose terms come from a softmax.
+namespace reprise::passes {
+
+// No score that means anything is so low, so from here on a weight is zero.
+inline constexpr double kHiddenScore = -1e9;
+
+struct SoftmaxTerms {
+  // An argument that can hide a score.
+  struct Mask {
+    size_t argument;
+    // Its value where it leaves a score as it is: true or false, or 0 for one that is added.
+    int64_t shown;
+    // What is added hides from here down.
+    double hides_from = 0;
+  };
+
+  // It is exp(logits - shift), and the shift is an argument.
+  Value* exponential;
+  Value* logits;
+  Value* shift;
+  std::vector<Mask> masks;
+  // Hidden scores have a weight of zero, unless the shift is lower than this.
+  double dark_below;
+};
+
+// Nothing unless there is just one exponential, of that form.
+std::optional<SoftmaxTerms> find_softmax(const FlashAttention& attention, const Region& region);
+
+// Whether the term is zero wherever the exponential is.
+bool vanishes(const SoftmaxTerms& softmax, const Value* term);
+
+// Rewrites the terms for one pass with a running maximum. That works if the shift is the op's own
+// maximum of the logits, and every other term is the exponential times factors. If not, it changes
+// nothing.
+bool make_online(const SoftmaxTerms& softmax, FlashAttention& attention, Region& region);
+
+// A term as a product of powers of the region's values. A predicate stands for 1 where it holds.
+struct Monomial {
+  double coefficient = 1;
+  std::map<const Value*, int> powers;
+};
+Monomial monomial_of(const Value* term);
+
+}  // namespace reprise::passes

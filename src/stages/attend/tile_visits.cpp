@@ -1,0 +1,78 @@
+#include "stages/attend/tile_visits.h"
+
+namespace reprise::stages {
+
+TileVisits::TileVisits(StageWriter& writer, const FlashAttention& attention,
+                       const FlashSizes& sizes, const Index& batch, const Index& row_tile)
+    : writer_(writer), code_(writer.code), attention_(attention), sizes_(sizes) {
+  if (!attention.visits) return;
+  const Value* states = writer.stage.ops[0]->operands[attention.visits->operand];
+  const int64_t tiles = sizes.column_tiles;
+  const auto list = [&](const Expr& total, const std::vector<Place>& places) {
+    Indices offsets;
+    for (const Place& place : places)
+      offsets.push_back(linearize({batch, row_tile, place.position}, states->type.dims));
+    const Exprs found = writer.emitter.values(states, offsets);
+    for (size_t i = 0; i < places.size(); ++i) {
+      const Expr tile = code_.value_of(places[i].position);
+      const Expr is_seen =
+          code_.let("bool", both(places[i].valid, expr("({} & 1) != 0", found[i])));
+      const Expr before = code_.snapshot(
+          "i32", expr("rp_running_total(worker, {}, {}, {})", total, is_seen, tiles));
+      code_.when(places[i].valid, [&] {
+        code_.assign(word(expr("{0} ? {1} : {2} - {3} + {1}", is_seen, before, tiles - 1, tile)),
+                     expr("2 * {} + ({} != 1)", tile, found[i]));
+      });
+    }
+  };
+  code_.when(code_.within(writer.thread(), 0, kWarpThreads - 1), [&] {
+    const Expr total = code_.variable("u32", "0");
+    writer.strided_loop(floor_mod(writer.thread(), kWarpThreads), kWarpThreads, tiles, 4,
+                        [&](const std::vector<Place>& places) { list(total, places); });
+    code_.when("worker.thread == 0", [&] {
+      code_.assign(word(expr("{}", tiles)), total);
+      code_.assign(word(expr("{}", tiles + 1)), "0");
+    });
+  });
+  writer.barrier();
+}
+
+Expr TileVisits::word(const Expr& place) const {
+  return expr("((i32*)(worker.shared + {}))[{}]", sizes_.list_offset, place);
+}
+
+void TileVisits::take_all(const std::function<void(const Expr&)>& take,
+                          const std::function<Expr()>& is_dark) {
+  const int64_t tiles = sizes_.column_tiles;
+  first_ = "0";
+  if (!attention_.visits) return take(expr("{}", tiles));
+  const Expr seen = code_.snapshot("i32", word(expr("{}", tiles)));
+  if (!is_dark) return take(seen);
+  first_ = code_.variable("i32", "0");
+  const Expr end = code_.variable("i32", seen);
+  const auto phase = [&] {
+    take(code_.snapshot("i32", expr("{} - {}", end, first_)));
+    code_.leave_if(expr("{} == {}", end, tiles));
+    const Expr vote = word(expr("{}", tiles + 1));
+    code_.when(is_dark(), [&] { code_.assign(vote, "1"); });
+    writer_.barrier();
+    code_.leave_if(expr("{} == 0", vote));
+    code_.assign(first_, end);
+    code_.assign(end, expr("{}", tiles));
+  };
+  code_.loop_while({}, 1, phase, Unroll::kNever);
+}
+
+TileVisits::Tile TileVisits::at(const Index& step) {
+  Tile tile{step, "false"};
+  if (attention_.visits) {
+    const Expr entry = code_.snapshot("i32", word(expr("{} + {}", first_, code_.value_of(step))));
+    tile = {code_.index(expr("{} >> 1", entry), sizes_.column_tiles), expr("({} & 1) != 0", entry)};
+  }
+  if (attention_.columns % attention_.tiles.columns == 0) return tile;
+  const Expr is_last = code_.within(tile.number, sizes_.column_tiles - 1, sizes_.column_tiles);
+  tile.is_cut = is_last.empty() ? is_last : expr("({} || {})", tile.is_cut, is_last);
+  return tile;
+}
+
+}  // namespace reprise::stages

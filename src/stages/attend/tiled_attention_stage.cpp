@@ -1,0 +1,411 @@
+#include <algorithm>
+#include <cmath>
+
+#include "kernel/scalar_ops.h"
+#include "stages/attend/attention_rounds.h"
+#include "stages/attend/attention_warp.h"
+#include "stages/attend/tile_products.h"
+#include "stages/attend/tile_visits.h"
+
+namespace reprise::stages {
+namespace {
+
+using OriginKind = FlashAttention::Origin::Kind;
+using Masking = FlashAttention::Result::Masking;
+
+// Flash attention over any number of columns. Each four warps keep 64 rows, and the block passes
+// tiles of columns through a ring in shared memory, once for each round. With an online softmax
+// there is only one.
+class TiledAttentionStage : AttentionWarp {
+ public:
+  explicit TiledAttentionStage(StageWriter& writer)
+      : AttentionWarp(writer),
+        region_(op_.regions[0]),
+        tiles_(attention_.tiles),
+        sizes_(attention_, op_.operands),
+        row_tile_(begin()),
+        products_(writer, attention_, sizes_),
+        ring_{writer, FlashSizes::kSlots, sizes_.slot_bytes,
+              1,      tiles_.by_groups,   sizes_.column_tiles},
+        maximum_(attention_.online_maximum()) {}
+
+  void emit() {
+    writer_.allocate_shared(DType::kU8, sizes_.bytes);
+    ValueSet copied;
+    for (const auto& [kind, index] : attention_.origins) {
+      if (kind == OriginKind::kProduct && copied.insert(op_.operands[index]).second)
+        products_.copy_rows(op_.operands[index], batch_, row_tile_ * tile_rows());
+    }
+    load_row_values();
+    TileVisits visits(writer_, attention_, sizes_, batch_, row_tile_);
+    const std::vector<AttentionRound> rounds = rounds_of(attention_, region_);
+    for (const AttentionRound& round : rounds) {
+      if (&round != rounds.data()) writer_.barrier();
+      run_round(round, visits);
+    }
+    // A block that took no step has not waited for its own rows.
+    code_.call("rp_await_staging()");
+  }
+
+ private:
+  // For some of the region's arguments, the thread's elements of 32 columns.
+  using Known = std::map<size_t, Exprs>;
+  struct Chunk {
+    std::vector<Place> columns;
+    Known known;
+  };
+
+  int64_t tile_rows() const { return tiles_.groups * kGroupRows; }
+  int64_t chunks() const { return tiles_.columns / kFlashChunk; }
+
+  // Heads that run together share the cache, and their longest tiles of rows start first.
+  Index begin() {
+    writer_.begin(attention_.batch * sizes_.row_tiles, tiles_.groups * 4 * kWarpThreads);
+    const Indices block = delinearize(writer_.tile(), {attention_.batch / tiles_.heads_together,
+                                                       sizes_.row_tiles, tiles_.heads_together});
+    Index row_tile = tiles_.last_first ? Index(sizes_.row_tiles - 1) - block[1] : block[1];
+    const Indices thread = delinearize(writer_.thread(), {tiles_.groups * 4, 8, 4});
+    batch_ = block[0] * tiles_.heads_together + block[2];
+    group_ = thread[1];
+    quarter_ = thread[2];
+    for (const int half : {0, 1}) {
+      const Index row = row_tile * tile_rows() + thread[0] * kFragmentRows + group_ + 8 * half;
+      rows_.push_back(writer_.place(row, attention_.rows));
+    }
+    return row_tile;
+  }
+
+  void load_row_values() {
+    for (size_t argument = 0; argument < attention_.origins.size(); ++argument) {
+      const auto [kind, index] = attention_.origins[argument];
+      if (kind == OriginKind::kTensor && op_.operands[index]->type.dims[2] == 1)
+        row_values_[argument] = given_values(argument, std::vector<Place>(kRun));
+    }
+  }
+
+  void run_round(const AttentionRound& round, TileVisits& visits) {
+    for (const size_t result : round.results) {
+      if (is_stored(result)) continue;
+      if (attention_.results[result].combiner) {
+        start_totals(result);
+      } else {
+        totals_[result] = products_.declare_sums(op_.operands[result]);
+      }
+    }
+    const auto fill = [&](const Index& step, const Index& slot) {
+      code_.forgetting([&] { copy_columns(round, visits.at(step).number, slot); });
+    };
+    std::map<size_t, Expr> scores;
+    const auto multiply = [&](const Index& /*step*/, const Index& slot) {
+      scores = start_scores(round, slot);
+    };
+    const auto finish = [&](const Index& step, const Index& slot) {
+      finish_step(round, scores, visits.at(step), slot);
+    };
+    const auto take = [&](const Expr& steps) {
+      ring_.start(steps, fill);
+      ring_.take(steps, fill, multiply, finish);
+    };
+    const bool may_be_dark =
+        maximum_ && attention_.visits && attention_.visits->dark_below > -INFINITY;
+    visits.take_all(take, may_be_dark ? [&] { return is_dark(); } : std::function<Expr()>());
+    finish_round(round);
+  }
+
+  // Whether hidden columns may have a weight in one of the thread's rows.
+  Expr is_dark() {
+    Exprs rows;
+    for (const Expr& total : totals_[*maximum_]) {
+      rows.push_back(expr("{} < {}", as_f32(*maximum_, total),
+                          literal(Array::scalar(DType::kF32, attention_.visits->dark_below))));
+    }
+    return listed(rows, " || ");
+  }
+
+  Expr as_f32(size_t result, const Expr& total) const {
+    return convert(op_.result(result)->type.dtype, DType::kF32, total);
+  }
+
+  void copy_columns(const AttentionRound& round, const Index& tile, const Index& slot) {
+    const Index first = tile * tiles_.columns;
+    ValueSet copied;
+    const auto copy_matrix = [&](const Value* matrix) {
+      if (copied.insert(matrix).second) products_.copy_columns(matrix, batch_, first, slot);
+    };
+    for (const size_t argument : round.arguments) {
+      const auto [kind, index] = attention_.origins[argument];
+      if (kind == OriginKind::kProduct) copy_matrix(op_.operands[index + 1]);
+      if (kind == OriginKind::kTensor && sizes_.table_offsets.contains(op_.operands[index]))
+        copy_table(op_.operands[index], first, slot);
+    }
+    for (const size_t result : round.results) {
+      if (attention_.results[result].combiner) continue;
+      const Value* matrix = op_.operands[result];
+      is_transposed(matrix) ? products_.copy_transposed(matrix, batch_, first, slot)
+                            : copy_matrix(matrix);
+    }
+  }
+
+  void copy_table(const Value* table, const Index& first, const Index& slot) {
+    const Contraction shape = as_lhs(table);
+    Operand operand(writer_, shape, Operand::Side::kLhs, table);
+    const int64_t runs = tiles_.columns / run_length(shape.dtype);
+    code_.when(code_.within(writer_.thread(), 0, runs - 1), [&] {
+      const Index run = floor_mod(writer_.thread(), runs);
+      stage_run(code_, operand, slot + sizes_.table_offsets.at(table) + run * kRunBytes,
+                along_terms({batch_, 0, first + run * run_length(shape.dtype)}, shape.dtype));
+    });
+  }
+
+  // An RpStrip for each argument that is a product.
+  std::map<size_t, Expr> start_scores(const AttentionRound& round, const Index& slot) {
+    std::vector<size_t> arguments;
+    std::vector<std::array<const Value*, 2>> pairs;
+    for (const size_t argument : round.arguments) {
+      const auto [kind, index] = attention_.origins[argument];
+      if (kind != OriginKind::kProduct) continue;
+      arguments.push_back(argument);
+      pairs.push_back({op_.operands[index], op_.operands[index + 1]});
+    }
+    const Exprs strips = products_.start_scores(pairs, slot);
+    std::map<size_t, Expr> scores;
+    for (size_t i = 0; i < strips.size(); ++i) scores[arguments[i]] = strips[i];
+    return scores;
+  }
+
+  void finish_step(const AttentionRound& round, const std::map<size_t, Expr>& scores,
+                   const TileVisits::Tile& tile, const Index& slot) {
+    Exprs strips;
+    for (const auto& [argument, strip] : scores) strips.push_back(strip);
+    products_.await(strips, tiles_.columns / kFragmentColumns);
+    std::vector<TileProducts::Mix> mixes;
+    for (const size_t result : round.results) {
+      if (attention_.results[result].combiner) continue;
+      const bool is_wide =
+          attention_.results[result].has_wide_terms || is_transposed(op_.operands[result]);
+      mixes.push_back({op_.operands[result], Exprs((is_wide ? 4 : 2) * chunks()), totals_[result]});
+      for (Expr& words : mixes.back().terms) words = code_.variable("RpWords", "");
+    }
+    const auto add_terms_of = [&](const Index& number, bool is_cut) {
+      std::vector<Chunk> all;
+      const auto chunk_at = [&](int64_t i) {
+        return read_chunk(round, scores, number, slot, i, is_cut);
+      };
+      if (maximum_) {
+        for (int64_t i = 0; i < chunks(); ++i) all.push_back(chunk_at(i));
+        advance_softmax(round, all);
+      }
+      for (int64_t i = 0; i < chunks(); ++i)
+        add_terms(round, maximum_ ? all[i] : chunk_at(i), i, mixes);
+    };
+    const auto whole = [&] {
+      const int64_t count = attention_.columns / tiles_.columns;
+      add_terms_of(code_.index(code_.value_of(tile.number), count), false);
+    };
+    if (tile.is_cut.is_false()) {
+      whole();
+    } else {
+      code_.when(
+          tile.is_cut, [&] { add_terms_of(tile.number, true); }, whole);
+    }
+    products_.start_mixes(mixes, slot);
+    for (const TileProducts::Mix& mix : mixes) products_.await(mix.sums, kStripFragments);
+  }
+
+  Chunk read_chunk(const AttentionRound& round, const std::map<size_t, Expr>& scores,
+                   const Index& tile, const Index& slot, int64_t number, bool is_cut) {
+    const Index first = quarter_ * kRun + number * kFlashChunk;
+    Chunk chunk{own_columns(tile * tiles_.columns + first), row_values_};
+    for (const size_t argument : round.arguments) {
+      const auto [kind, index] = attention_.origins[argument];
+      const DType dtype = region_.arguments[argument]->type.dtype;
+      if (kind == OriginKind::kExponential || chunk.known.contains(argument)) continue;
+      Exprs& values = chunk.known[argument];
+      if (!is_cut && attention_.visits && attention_.visits->shown.contains(argument)) {
+        values.assign(2 * kRun,
+                      literal(Array::scalar(dtype, attention_.visits->shown.at(argument))));
+      } else if (kind == OriginKind::kProduct) {
+        for (int64_t term = 0; term < 2 * kRun; ++term) {
+          const Expr sums = expr("{}.at[{}]", scores.at(argument), 4 * number + term % kRun / 2);
+          values.push_back(rounded(dtype, sums, term / kRun * 2 + term % 2));
+        }
+      } else if (kind == OriginKind::kTensor &&
+                 sizes_.table_offsets.contains(op_.operands[index])) {
+        const Index start = slot + sizes_.table_offsets.at(op_.operands[index]);
+        const Expr table = code_.let(strf("const {}*", storage_type(dtype)),
+                                     expr("(const {}*)(worker.shared + {})", storage_type(dtype),
+                                          offset_value(code_, start)));
+        for (int64_t term = 0; term < 2 * kRun; ++term)
+          values.push_back(code_.load(table, dtype, first + term % kRun));
+      } else {
+        values = given_values(argument, chunk.columns);
+      }
+    }
+    return chunk;
+  }
+
+  // The terms of each of these results.
+  std::map<size_t, Exprs> evaluate(const Known& known, const std::vector<size_t>& results) {
+    std::map<size_t, Exprs> terms;
+    for (int64_t term = 0; term < 2 * kRun; ++term) {
+      code_.forgetting([&] {
+        for (const auto& [argument, values] : known)
+          code_.remember(region_.arguments[argument].get(), 0, values[term]);
+        for (const size_t result : results) terms[result].push_back(term_of(result));
+      });
+    }
+    return terms;
+  }
+
+  // Raises the maximum, scales what has been summed to suit it, and gives the chunks their weights.
+  void advance_softmax(const AttentionRound& round, std::vector<Chunk>& all) {
+    const size_t maximum = *maximum_;
+    Exprs before;
+    for (const Expr& total : totals_[maximum])
+      before.push_back(code_.snapshot("float", as_f32(maximum, total)));
+    std::vector<Exprs> logits;
+    for (const Chunk& chunk : all) {
+      logits.push_back(evaluate(chunk.known, {maximum}).at(maximum));
+      reduce(maximum, logits.back(), chunk.columns);
+    }
+    Exprs shifts;
+    Exprs scales;
+    for (const int half : {0, 1}) {
+      const Expr& total = totals_[maximum][half];
+      code_.assign(total, across_quarters(maximum, total));
+      shifts.push_back(
+          code_.snapshot("float", expr("rp_softmax_shift({})", as_f32(maximum, total))));
+      scales.push_back(
+          code_.let("float", expr("rp_softmax_weight({}, {})", before[half], shifts[half])));
+    }
+    for (const size_t result : round.results) {
+      for (size_t i = 0; result != maximum && i < totals_[result].size(); ++i) {
+        const Expr& total = totals_[result][i];
+        attention_.results[result].combiner
+            ? code_.assign(total, expr("{} * {}", total, scales[i]))
+            : code_.call(expr("rp_rescale({}, {})", total, listed(scales)));
+      }
+    }
+    for (size_t i = 0; i < all.size(); ++i) {
+      Exprs& weights = all[i].known[attention_.origins.size() - 1];
+      for (int64_t term = 0; term < 2 * kRun; ++term) {
+        weights.push_back(
+            code_.let("float", expr("rp_softmax_weight({}, {})", as_f32(maximum, logits[i][term]),
+                                    shifts[term / kRun])));
+      }
+    }
+  }
+
+  void add_terms(const AttentionRound& round, const Chunk& chunk, int64_t number,
+                 const std::vector<TileProducts::Mix>& mixes) {
+    std::vector<size_t> results = round.results;
+    std::erase(results, maximum_);
+    auto mix = mixes.begin();
+    for (const auto& [result, terms] : evaluate(chunk.known, results)) {
+      if (attention_.results[result].combiner) {
+        is_stored(result) ? store_terms(result, terms, chunk.columns)
+                          : reduce(result, terms, chunk.columns);
+        continue;
+      }
+      const Exprs rows = packed_rows(result, mix->matrix->type.dtype, terms, chunk.columns);
+      for (size_t i = 0; i < rows.size(); ++i)
+        code_.assign(mix->terms[rows.size() * number + i], rows[i]);
+      ++mix;
+    }
+  }
+
+  bool is_stored(size_t result) const {
+    return attention_.results[result].combiner == OpKind::kConcatenate;
+  }
+
+  void store_terms(size_t result, const Exprs& terms, const std::vector<Place>& columns) {
+    const int64_t width = attention_.columns % kRun == 0 ? kRun : 1;
+    for (int64_t first = 0; first < 2 * kRun; first += width) {
+      const Place& row = rows_[first / kRun];
+      const Place& column = columns[first % kRun];
+      code_.when(both(row.valid, column.valid), [&] {
+        const Index offset =
+            linearize({batch_, row.position, column.position}, op_.result(result)->type.dims);
+        store(result, run_of(offset, width),
+              {terms.begin() + first, terms.begin() + first + width});
+      });
+    }
+  }
+
+  void finish_round(const AttentionRound& round) {
+    for (const size_t result : round.results) {
+      if (!attention_.results[result].combiner || is_stored(result)) continue;
+      for (const int half : {0, 1}) {
+        Expr& total = totals_[result][half];
+        total = across_quarters(result, total);
+        if (maximum_ && result != *maximum_) total = normaliser(result, half)(total);
+        code_.when(both(rows_[half].valid, code_.within(quarter_, 0, 0)),
+                   [&] { store(result, {offset_of(result, rows_[half])}, {total}); });
+      }
+    }
+    for (const size_t result : round.results) {
+      for (int half = 0; half < 2 && !attention_.results[result].combiner; ++half)
+        store_product(result, half);
+    }
+  }
+
+  // Turns a row's sum over the online weights into the program's result.
+  std::function<Expr(const Expr&)> normaliser(size_t result, int half) {
+    if (!maximum_) return [](const Expr& sum) { return sum; };
+    const FlashAttention::Result& own = attention_.results[result];
+    Expr factor = "1.0f";
+    code_.forgetting([&] {
+      for (const auto& argument : region_.arguments) {
+        const auto [kind, index] = attention_.origins[argument->index];
+        if (kind == OriginKind::kReduction) code_.remember(argument.get(), 0, totals_[index][half]);
+      }
+      if (own.factor) factor = writer_.emitter.value(region_.results[*own.factor]);
+    });
+    // Where all logits are minus infinity, the program's exponentials are NaN.
+    if (own.masking == Masking::kNone) {
+      const auto number = [](double x) { return literal(Array::scalar(DType::kF32, x)); };
+      factor =
+          code_.let("float", expr("{} == {} ? {} : {}", as_f32(*maximum_, totals_[*maximum_][half]),
+                                  number(-INFINITY), number(NAN), factor));
+    }
+    return [this, factor, is_last = own.masking == Masking::kLast](const Expr& sum) {
+      return code_.snapshot("float", is_last ? expr("{0} == 0 ? 0.0f : {0} * {1}", sum, factor)
+                                             : expr("{} * {}", sum, factor));
+    };
+  }
+
+  void store_product(size_t result, int half) {
+    const DType dtype = op_.result(result)->type.dtype;
+    const auto normalised = normaliser(result, half);
+    code_.when(rows_[half].valid, [&] {
+      const Index first = offset_of(result, rows_[half]) + quarter_ * 2;
+      for (int64_t i = 0; i < features_of_product(op_.operands[result]) / kFragmentColumns; ++i) {
+        Exprs pair;
+        for (const int column : {0, 1}) {
+          const Expr sum = expr("{}.at[{}].at[{}]", totals_[result][i / kStripFragments],
+                                i % kStripFragments, 2 * half + column);
+          pair.push_back(
+              code_.snapshot(register_type(dtype), convert(DType::kF32, dtype, normalised(sum))));
+        }
+        store(result, run_of(first + i * kFragmentColumns, 2), pair);
+      }
+    });
+  }
+
+  const Region& region_;
+  const FlashAttention::Tiles& tiles_;
+  const FlashSizes sizes_;
+  Index row_tile_;
+  TileProducts products_;
+  const TileRing ring_;
+  // The result, where the softmax is online.
+  const std::optional<size_t> maximum_;
+  // The tensors that are the same along a row.
+  Known row_values_;
+};
+
+}  // namespace
+
+void emit_tiled_attention(StageWriter& writer) { TiledAttentionStage(writer).emit(); }
+
+}  // namespace reprise::stages
