@@ -102,7 +102,7 @@ def test_explain_names_what_keeps_a_loop_from_being_one_kernel():
 @pytest.mark.parametrize(
     ("dtype", "features", "results", "reason"),
     [
-        ("float32", 64, 1, "queries and keys are f32"),
+        ("float32", 64, 1, "precision rules out TF32"),
         ("bfloat16", 36, 1, "have 36 features"),
         ("bfloat16", 64, 2, "weights are returned"),
     ],
@@ -113,7 +113,7 @@ def test_explain_names_what_keeps_attention_from_being_fused(
     script = f"""
         import jax, jax_reprise
         def attention(q, k, v):
-            weights = jax.nn.softmax(q @ k.mT)
+            weights = jax.nn.softmax(jax.numpy.matmul(q, k.mT, precision="highest"))
             return (weights @ v, weights)[:{results}]
         rows = jax.ShapeDtypeStruct((4, 1024, {features}), "{dtype}")
         print(jax_reprise.explain(attention, rows, rows, rows))
@@ -127,7 +127,7 @@ def test_explain_names_a_gradient_in_f32(python):
     script = """
         import jax, jax_reprise
         def loss(q, k, v):
-            scores = jax.numpy.matmul(q, k.mT, preferred_element_type="float32")
+            scores = jax.numpy.matmul(q, k.mT, precision="high", preferred_element_type="float32")
             return (jax.nn.softmax(scores).astype(v.dtype) @ v).sum()
         rows = jax.ShapeDtypeStruct((4, 1024, 64), "bfloat16")
         print(jax_reprise.explain(jax.value_and_grad(loss), rows, rows, rows))

@@ -36,10 +36,15 @@ class ScanPair {
   bool recompute(const UseCounts& uses, int64_t least_rows) {
     if (stacks_.empty()) return false;
     find_attention(uses, least_rows);
+    if (of_attention_.empty()) return false;
     ValueMap replacements;
     for (const Stack& stack : stacks_) {
       Value* kept = stack.update->operands[1];
-      if (of_attention_.contains(kept)) replacements[stack.slice->result()] = again(kept);
+      // JAX also stacks a mask that is the same on every turn, or for all heads.
+      if (of_attention_.contains(kept) || is_from_outside(storage_of(kept)) ||
+          defined_by(storage_of(kept), OpKind::kBroadcastInDim) != nullptr) {
+        replacements[stack.slice->result()] = again(kept);
+      }
     }
     if (replacements.empty()) return false;
     replace_uses(later_, replacements);
@@ -76,12 +81,16 @@ class ScanPair {
     }
   }
 
-  // The same value in the later loop's turn.
-  Value* again(Value* value) {
-    const Op* op = value->op;
+  bool is_from_outside(const Value* value) const {
     const bool is_carry =
         value->index < std::ssize(turn_.arguments) && turn_.arguments[value->index].get() == value;
-    if (!is_carry && !in_turn_.contains(op)) return value;
+    return !is_carry && !in_turn_.contains(value->op);
+  }
+
+  // The same value in the later loop's turn.
+  Value* again(Value* value) {
+    if (is_from_outside(value)) return value;
+    const Op* op = value->op;
     if (const auto known = again_.find(value); known != again_.end()) return known->second;
     const bool is_free = op != nullptr && (is_view(op->kind) || op->kind == OpKind::kIota ||
                                            op->kind == OpKind::kConstant);
