@@ -1,6 +1,7 @@
 #include "passes/patterns/attention/flash_draft.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "index/op_maps.h"
 #include "passes/patterns/attention/decoding_operands.h"
@@ -17,6 +18,18 @@ constexpr int kMostStepsOnRows = 16;
 bool widens(const Op& op) {
   return op.kind == OpKind::kConvert && is_narrow_float(op.operands[0]->type.dtype) &&
          op.result()->type.dtype == DType::kF32 && !op.attributes.has("held");
+}
+
+// Kernels take the quick instructions for a quotient or an exponential of f32.
+Value* in_f32(Builder& builder, OpKind kind, Values operands) {
+  const DType dtype = operands[0]->type.dtype;
+  const Array* divisor = kind == OpKind::kDivide ? known_splat(operands[1]) : nullptr;
+  for (Value*& operand : operands) operand = builder.convert(operand, DType::kF32);
+  if (divisor != nullptr && std::isnormal(static_cast<float>(1 / divisor->number(0)))) {
+    kind = OpKind::kMultiply;
+    operands[1] = builder.splat(operands[1]->type, 1 / divisor->number(0));
+  }
+  return builder.convert(builder.map(kind, operands), dtype);
 }
 
 // Tensor cores would cut off the last bits of f32.
@@ -92,7 +105,10 @@ Value* FlashDraft::trace(Value* value, const Layout& layout) {
     operands.push_back(scalar(operand, operand->type.elements() == 1 ? Layout{} : layout));
   }
   inside_.set_location(op->location);
-  return inside_.add_one(op->kind, operands, {dtype, {}}, op->attributes);
+  const bool is_dear = op->kind == OpKind::kDivide || op->kind == OpKind::kExponential;
+  return is_dear && is_narrow_float(dtype)
+             ? in_f32(inside_, op->kind, operands)
+             : inside_.add_one(op->kind, operands, {dtype, {}}, op->attributes);
 }
 
 // A softmax's sum is at least 1, so its reciprocal is as good, and is computed once for a row.
