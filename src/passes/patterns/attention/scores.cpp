@@ -19,6 +19,13 @@ constexpr size_t kMostSources = 2;
 // How far a source may lie behind the op at which it meets the scores.
 constexpr int kMostStepsBack = 16;
 
+// Up to here, scores of f32 are quicker stored. Wider heads have larger copies to round and
+// transpose, and also get smaller tiles.
+int64_t most_stored_columns(int64_t features) {
+  constexpr int64_t kFeaturesAtParity = 48;
+  return std::max(kMostHeldColumns, features * features / kFeaturesAtParity);
+}
+
 Parts pick_parts(const Parts& parts, const Dims& axes) {
   Parts selected;
   for (const int64_t axis : axes) selected.push_back(parts[axis]);
@@ -290,9 +297,8 @@ bool Scores::has_tf32() const {
 bool Scores::fill_a_kernel(int64_t least_rows) const {
   return !has_one_query() && std::ranges::all_of(sinks, [&](const Sink& sink) {
     const int64_t rows = axes.size(axes.sides[sink.side]);
-    // Rounded and transposed copies of the matrices must be smaller than the scores.
-    const bool has_long_rows = !has_tf32() || axes.size(axes.sides[1 - sink.side]) >
-                                                  std::max(kMostHeldColumns, 2 * most_features());
+    const bool has_long_rows =
+        !has_tf32() || axes.size(axes.sides[1 - sink.side]) > most_stored_columns(most_features());
     return least_rows == 0 || (has_long_rows && rows >= kLeastRowsOfAHead &&
                                axes.size(axes.batch) * rows >= least_rows);
   });
