@@ -21,9 +21,14 @@ Value* FlashDraft::sum_from_product(Builder& builder) {
   Values factors;
   const Dims dims = {attention_.batch, attention_.rows};
   for (const auto& [symbol, power] : ratio.powers) {
+    if (power != 0 &&
+        (std::ranges::count(arguments_, symbol) == 0 || !is_float(symbol->type.dtype)))
+      return nullptr;
+  }
+  // In the order of the arguments, since that of their addresses would change the rounding.
+  for (size_t number = 0; number < arguments_.size(); ++number) {
+    const int power = ratio.powers[arguments_[number]];
     if (power == 0) continue;
-    const size_t number = std::ranges::find(arguments_, symbol) - arguments_.begin();
-    if (number == arguments_.size() || !is_float(symbol->type.dtype)) return nullptr;
     const Input& input = inputs_[number];
     if (input.source != nullptr) {
       if (power != 1 || total != nullptr || (*input.source)[1 - side_] != *product.matrix)
