@@ -20,6 +20,9 @@ class Plans(unittest.TestCase):
             with self.subTest(workload=name):
                 self.assertEqual(recorded[name], summary(name), ADVICE)
 
+    def test_a_plan_does_not_depend_on_where_the_compiler_lies_in_memory(self) -> None:
+        self.assertEqual(len({summary("nanogpt_train", exact=True) for _ in range(3)}), 1)
+
 
 if __name__ == "__main__":
     unittest.main()

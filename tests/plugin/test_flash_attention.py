@@ -209,18 +209,6 @@ def test_a_scan_over_layers_stacks_no_scores(softmax, remat):
     assert_close(found, on_cpu(gradient, *(one.astype(F32) for one in args)), 0.02)
 
 
-def test_every_compile_gives_the_same_kernels():
-    def layers(*inputs):
-        attention = spelled(SOFTMAXES["dropout"])
-        return [with_gradients(attention, *one, None) for one in inputs]
-
-    def plan():
-        jax.clear_caches()
-        return jax.jit(layers).lower(*[operands(130, 130, 8, BF16)] * 8).compile().as_text()
-
-    assert len({plan() for _ in range(4)}) == 1
-
-
 def test_hidden_tiles_are_not_visited():
     q, k, v, _ = operands(64, 512, 32, BF16)
     attention = jax.jit(spelled(lambda s: soft(jnp.where(positions(s)[1] < 100, s, -1e30))))
