@@ -24,6 +24,11 @@ constexpr size_t kMostLeaves = 64;
 constexpr int64_t kMostLhsCost = 6;
 constexpr int64_t kMostRhsCost = 24;
 
+bool is_tensor_core_product(OpKind kind) {
+  return kind == OpKind::kContraction || kind == OpKind::kStreamedDot ||
+         kind == OpKind::kPipelinedDot;
+}
+
 // How a value is used, looking through ops that cost nothing.
 struct Demand {
   double uses = 0;
@@ -138,8 +143,7 @@ class Chooser {
       demand.inside_loop |= transparent && own.inside_loop;
       demand.feeds_attention |=
           op.kind == OpKind::kFlashAttention || (own.feeds_attention && !is_stored(op.result()));
-      demand.addressed |= op.kind == OpKind::kContraction || op.kind == OpKind::kStreamedDot ||
-                          op.kind == OpKind::kPipelinedDot || op.kind == OpKind::kFlashAttention ||
+      demand.addressed |= is_tensor_core_product(op.kind) || op.kind == OpKind::kFlashAttention ||
                           (own.addressed && is_addressable(op));
     }
   }
@@ -267,8 +271,7 @@ class Chooser {
     const Expression expression = expression_of(operand);
     const auto has_stage = [](const Value* leaf) {
       return leaf->op != nullptr &&
-             (leaf->op->kind == OpKind::kContraction || leaf->op->kind == OpKind::kStreamedDot ||
-              leaf->op->kind == OpKind::kPipelinedDot || parallel_reduction(*leaf->op));
+             (is_tensor_core_product(leaf->op->kind) || parallel_reduction(*leaf->op));
     };
     if (expression.cost > affordable || std::ranges::any_of(expression.leaves, has_stage)) {
       store(operand);

@@ -7,6 +7,7 @@
 
 #include "ir/flash_attention.h"
 #include "ir/views.h"
+#include "passes/lower/generate_contractions.h"
 
 namespace reprise::passes {
 namespace {
@@ -57,7 +58,7 @@ bool allows_tf32(const Op& dot) {
 bool suits_tensor_cores(const Op& dot, const Value* operand) {
   const DType dtype = operand->type.dtype;
   const DType result = dot.result()->type.dtype;
-  return (is_narrow_float(dtype) || (dtype == DType::kF32 && allows_tf32(dot))) &&
+  return passes::suits_tensor_cores(dtype, allows_tf32(dot)) &&
          (result == dtype || result == DType::kF32);
 }
 
