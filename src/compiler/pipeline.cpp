@@ -193,6 +193,7 @@ constexpr std::array kPipeline{
     REPRISE_PASS(join_streamed_dots, it.target.machine()),
     in_loop_kernels_too(REPRISE_PASS(lower_dots, it.target, it.is_in_loop_kernel)),  // Makes reductions.
     REPRISE_PASS(select_ranks, it.target),
+    REPRISE_PASS(narrow_sorts),
     in_loop_kernels_too(REPRISE_PASS(lower_top_k, it.target)),  // Makes sorts and reductions.
     in_loop_kernels_too(REPRISE_PASS(lower_sorts, it.target, it.is_in_loop_kernel)),
     in_loop_kernels_too(REPRISE_PASS(lower_select_and_scatter)),

@@ -152,6 +152,10 @@ void lower_reductions(Region& body, const Target& target);
 // Top-k becomes maxima of groups, and sorts of the few groups that can hold the best.
 void lower_top_k(Region& body, const Target& target);
 
+// A sort of floats of 16 bits that are widened to f32, and perhaps negated or scaled by a constant,
+// as a sampler's logits are, sorts the 16 bits.
+void narrow_sorts(Region& body);
+
 // A long sort of which only a few known places are read, as for a median, becomes a radix select.
 void select_ranks(Region& body, const Target& target);
 
@@ -166,7 +170,8 @@ void lay_out_scatters(Region& body, const Target& target);
 void lower_select_and_scatter(Region& body);
 
 // The last pass: barriers become plain aliases, very wide concatenations are nested, and each
-// buffer that starts as a fill gets a fill of its own instead of a copy of a shared one.
+// buffer that starts as a fill gets a fill of its own instead of a copy of a shared one. One
+// that a loop overwrites whole is marked `unread`, and needs no kernel.
 void prepare_for_fusion(Region& body);
 
 }  // namespace reprise::passes

@@ -10,6 +10,7 @@ from jax import lax
 from numpy.testing import assert_array_equal
 from operation_checks import (
     BF16,
+    RNG,
     assert_same_bits,
     awkward,
     on_cpu,
@@ -36,6 +37,38 @@ def test_a_radix_sort_is_stable(dtype, shape, scale):
     assert "radix_move" in compiled.as_text()
     assert_array_equal(order, np.argsort(keys.astype(np.float64), axis=1, kind="stable"))
     assert_same_bits(found, np.take_along_axis(keys, order, 1))
+
+
+WIDENINGS = {
+    "plain": (lambda x: x, True),
+    "negated": (lambda x: -x, True),
+    "cooled": (lambda x: x / np.float32(0.7), True),
+    "heated": (lambda x: -(x * np.float32(0.005)), True),
+    "flattened": (lambda x: x * np.float32(1e-42), False),
+    "shifted": (lambda x: x + np.float32(1), False),
+    "reversed": (lambda x: x * np.float32(-3), False),
+}
+
+
+@pytest.mark.parametrize("dtype", [BF16, np.float16])
+@pytest.mark.parametrize("widening", WIDENINGS)
+def test_widened_keys_are_sorted_by_their_16_bits(widening, dtype):
+    change, is_narrowed = WIDENINGS[widening]
+    x = RNG.permutation(1 << 16).astype(np.uint16).view(dtype)
+
+    def sort(x):
+        return lax.sort((change(x.astype(np.float32)), jnp.arange(len(x))), num_keys=1)
+
+    (found, order), compiled = run(sort, x)
+    sorted_dtypes = set(
+        re.findall(r"(?:radix_move|merge_runs) tensor<\w+x(\w+)>", compiled.as_text())
+    )
+    assert ("f32" not in sorted_dtypes) == is_narrowed
+    with np.errstate(all="ignore"):
+        keys = change(x.astype(np.float32))
+    assert_array_equal(order, np.argsort(keys, kind="stable"))
+    assert_array_equal(found, keys[order])
+    assert_array_equal(np.signbit(found[found == 0]), np.signbit(keys[keys == 0]))
 
 
 @pytest.mark.parametrize("dtype", [np.float32, BF16, np.float64, np.int32, np.uint8])
