@@ -34,7 +34,7 @@ struct StreamedDot {
   int64_t n = 1;
   int64_t k = 1;
   int64_t matrices = 1;
-  // The type of lhs, FP8, or an integer of 8 or 4 bits.
+  // The type of lhs, f32 that is rounded to that, FP8, or an integer of 8 or 4 bits.
   DType code = DType::kBF16;
   // What a code takes in memory. With 4, the operand holds bytes, and its last axis is halved.
   int64_t bits = 16;
@@ -56,12 +56,12 @@ struct StreamedDot {
   int64_t tables() const { return (group > 0 ? 1 : 0) + (has_zeros ? 1 : 0); }
   size_t codes_operand(int64_t matrix) const { return 1 + matrix * (1 + tables()); }
   // The codes in the 16 bits that tensor cores take for an element.
-  int64_t packing() const { return 16 / bits; }
+  int64_t packing() const { return std::max<int64_t>(16 / bits, 1); }
   int64_t warps_of_a_matrix() const { return warps / matrices; }
   int64_t blocks() const { return batch * ceil_div(n, columns) * split; }
 
   // A step takes 32 rows of codes, or a line of 128 bytes from each row.
-  int64_t step_terms() const { return terms_last ? 64 * packing() : 32; }
+  int64_t step_terms() const { return terms_last ? 8 * kLineBytes / bits : 32; }
   int64_t step_bytes() const { return step_terms() * columns * bits / 8; }
   // With the step's part of lhs, in whole lines.
   int64_t slot_bytes() const { return step_bytes() + round_up(2 * m * step_terms(), kLineBytes); }

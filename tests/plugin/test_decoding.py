@@ -228,6 +228,37 @@ def test_weights_that_are_rounded_before_a_loop_are_streamed(scale):
     assert_array_equal(found, on_cpu(decode, *args))
 
 
+@pytest.mark.parametrize("formula", ["mk,kn->mn", "mk,nk->mn"])
+@pytest.mark.parametrize(
+    ("m", "k", "n", "dtype"), [(1, 264, 64, BF16), (5, 1000, 72, F16), (29, 520, 100, BF16)]
+)
+def test_weights_of_f32_are_rounded_as_they_are_streamed(scale, formula, m, k, n, dtype):
+    sizes = {"m": m, "k": k, "n": n * scale}
+    x, w = (
+        whole(*map(sizes.get, axes), below=below)
+        for axes, below in zip(formula.split("->")[0].split(","), [2, 5000], strict=True)
+    )
+    found, compiled = run(lambda x, w: exact_dot(formula, x, w.astype(dtype)), x.astype(dtype), w)
+    assert kernels(compiled, "streamed_dot") == 1
+    assert temporaries(compiled) < w.size
+    assert_array_equal(found, np.einsum(formula, x, w.astype(dtype).astype(F32), optimize=True))
+
+
+def test_a_loop_keeps_no_rounded_copy_of_large_weights():
+    def decode(token, table, w):
+        def step(token, _):
+            embedding = table.astype(BF16)
+            x = embedding[token] @ w.astype(BF16)
+            return jnp.argmax(x @ embedding.T, -1).astype(np.int32), token
+
+        return lax.scan(step, token, length=4)[1]
+
+    shapes = [jax.ShapeDtypeStruct(shape, F32) for shape in [(32_000, 2048), (2048, 2048)]]
+    compiled = jax.jit(decode).lower(np.zeros(2, np.int32), *shapes).compile()
+    assert kernels(compiled, "streamed_dot") == 2
+    assert temporaries(compiled) < 1 << 20
+
+
 GATED = {
     "halves": lambda x, w, s: jnp.split(exact_dot("mk,kn->mn", x, w), 2, -1),
     "scaled": lambda x, w, s: jnp.split(exact_dot("mk,kn->mn", x, w) * s + 1, 2, -1)[::-1],

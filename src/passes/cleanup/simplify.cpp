@@ -158,18 +158,37 @@ Value* simplify_slice(Builder& builder, const Op& op) {
   return builder.broadcast(broadcast->operands[0], type.dims, axes);
 }
 
-// Converting to a wider float and back changes nothing.
+bool holds_all_of(DType wide, DType narrow) {
+  if (bit_width(wide) <= bit_width(narrow)) return false;
+  if (is_integer(wide) && is_integer(narrow)) return is_signed(wide) || is_unsigned(narrow);
+  return is_float(wide) && is_float(narrow) &&
+         float_format(wide).exponent_bits >= float_format(narrow).exponent_bits;
+}
+
+// Converting to a wider type and back changes nothing.
 Value* simplify_convert(const Op& op) {
   if (op.attributes.has("held")) return nullptr;
   Value* operand = op.operands[0];
   const TensorType& type = op.result()->type;
   const Op* inner = defined_by(operand, OpKind::kConvert);
-  if (inner != nullptr && is_float(type.dtype) && is_float(operand->type.dtype) &&
-      operand->type.bytes() > type.bytes() &&
-      float_format(operand->type.dtype).exponent_bits >= float_format(type.dtype).exponent_bits) {
+  if (inner != nullptr && holds_all_of(operand->type.dtype, type.dtype))
     operand = inner->operands[0];
-  }
   return operand->type == type ? operand : nullptr;
+}
+
+// An embedding converts the few rows that it takes, and not its whole table.
+Value* simplify_gather(Builder& builder, const Op& op) {
+  constexpr int64_t kLeastSaving = 16;
+  const Op* convert = defined_by(op.operands[0], OpKind::kConvert);
+  const TensorType& type = op.result()->type;
+  if (convert == nullptr || convert->attributes.has("held") || !is_narrow_float(type.dtype) ||
+      convert->operands[0]->type.dtype != DType::kF32 ||
+      kLeastSaving * type.elements() > op.operands[0]->type.elements()) {
+    return nullptr;
+  }
+  return builder.convert(builder.add_one(OpKind::kGather, {convert->operands[0], op.operands[1]},
+                                         {DType::kF32, type.dims}, op.attributes),
+                         type.dtype);
 }
 
 Value* simplify_layout(Builder& builder, const Op& op) {
@@ -194,6 +213,8 @@ Value* simplify_layout(Builder& builder, const Op& op) {
       return simplify_slice(builder, op);
     case OpKind::kConvert:
       return simplify_convert(op);
+    case OpKind::kGather:
+      return simplify_gather(builder, op);
     case OpKind::kBroadcastInDim:
       return simplify_broadcast(builder, op);
     case OpKind::kTranspose:

@@ -11,8 +11,6 @@
 namespace reprise::passes {
 namespace {
 
-using ValueSet = std::unordered_set<const Value*>;
-
 // Up to this much memory, what a loop widens may as well be stored before it.
 constexpr int64_t kFreeBytes = 1 << 20;
 // The most that widening may take on each turn. Unpacking and scaling int4 takes about 12 steps.

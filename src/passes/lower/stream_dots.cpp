@@ -84,7 +84,56 @@ bool is_selected(const Value* codes) {
   return codes->op != nullptr && codes->op->attributes.has("addressed");
 }
 
-Value* as_streamed(Builder& builder, const Op& op, const Machine& machine, int64_t least_weights) {
+// By a map, which could as well store the 16 bits.
+bool is_computed(const Value* value) {
+  while (value->op != nullptr && is_view(value->op->kind)) value = value->op->operands[0];
+  return value->op != nullptr && has_trait(value->op->kind, kElementwise);
+}
+
+// The conversion of stored f32 to 16 bits that the operand is a view of, if that is its only use.
+const Value* private_rounding(const Value* value, const UseCounts& uses) {
+  while (uses.at(value) == 1 && value->op != nullptr && is_view(value->op->kind))
+    value = value->op->operands[0];
+  const Op* convert = uses.at(value) == 1 ? defined_by(value, OpKind::kConvert) : nullptr;
+  const bool rounds = convert != nullptr && !convert->attributes.has("held") &&
+                      is_narrow_float(value->type.dtype) &&
+                      convert->operands[0]->type.dtype == DType::kF32;
+  return rounds && !is_computed(convert->operands[0]) ? value : nullptr;
+}
+
+// Those that a product had better make itself. A loop keeps the ones that have moved out of it if
+// they stay in the cache. More would take half as much memory again as the weights do.
+ValueSet copies_to_spare(Region& body, const Machine& machine) {
+  const UseCounts uses = count_uses(body);
+  ValueSet copies;
+  ValueSet hoisted;
+  int64_t hoisted_bytes = 0;
+  for_each_body(body, [&](const Region& region) {
+    ValueSet own;
+    for (const auto& op : region.ops) {
+      if (op->kind == OpKind::kConvert) own.insert(op->result());
+      for (size_t i = 0; op->kind == OpKind::kDotGeneral && i < 2; ++i) {
+        const Value* copy = private_rounding(op->operands[i], uses);
+        if (copy == nullptr) continue;
+        (own.contains(copy) ? copies : hoisted).insert(copy);
+        if (!own.contains(copy)) hoisted_bytes += copy->type.bytes();
+      }
+    }
+  });
+  if (hoisted_bytes > machine.cache_bytes) copies.merge(hoisted);
+  return copies;
+}
+
+// Null unless the weights are a view of one of those.
+Value* before_rounding(Builder& builder, const Value* weights, const ValueSet& copies) {
+  if (copies.contains(weights)) return weights->op->operands[0];
+  if (weights->op == nullptr || !is_view(weights->op->kind)) return nullptr;
+  return builder.same_view(*weights->op,
+                           before_rounding(builder, weights->op->operands[0], copies));
+}
+
+Value* as_streamed(Builder& builder, const Op& op, const Machine& machine, int64_t least_weights,
+                   const ValueSet& copies) {
   Side rows = side_of(op, 0);
   Side weights = side_of(op, 1);
   const bool is_swapped = rows.size(rows.free) > weights.size(weights.free);
@@ -105,10 +154,13 @@ Value* as_streamed(Builder& builder, const Op& op, const Machine& machine, int64
   contract_in_stored_order(weights, rows);
   dot.terms_last = contains(weights.contracted, weights.value->type.rank() - 1);
 
-  const StoredWeights parts = split_weights(builder, weights.value);
+  Value* unrounded = before_rounding(builder, weights.value, copies);
+  const StoredWeights parts =
+      unrounded != nullptr ? StoredWeights{unrounded} : split_weights(builder, weights.value);
   Values operands = {builder.transpose(rows.value, rows.contracted_last()),
                      arranged_codes(builder, parts.codes, weights, dot)};
-  if (operands[1] == nullptr || (parts.codes != weights.value && !is_code(dot.code)) ||
+  if (operands[1] == nullptr ||
+      (parts.codes != weights.value && parts.codes != unrounded && !is_code(dot.code)) ||
       (parts.scales != nullptr && !add_factors(builder, parts, weights, dot, operands))) {
     return nullptr;
   }
@@ -126,8 +178,9 @@ Value* as_streamed(Builder& builder, const Op& op, const Machine& machine, int64
 }  // namespace
 
 void stream_dots(Region& body, const Machine& machine, int64_t least_weights) {
+  const ValueSet copies = copies_to_spare(body, machine);
   split_gated_dots(body, [&](Builder& builder, Op& half) {
-    if (Value* product = as_streamed(builder, half, machine, least_weights)) return product;
+    if (Value* product = as_streamed(builder, half, machine, least_weights, copies)) return product;
     // Products with a vector become reductions, which can share a kernel too.
     const auto is_vector = [&](size_t i) {
       return side_of(half, i).size(side_of(half, i).free) == 1;
@@ -137,7 +190,7 @@ void stream_dots(Region& body, const Machine& machine, int64_t least_weights) {
   eliminate_dead_code(body);
   rewrite(body, [&](Builder& builder, Op& op) -> std::optional<Values> {
     if (op.kind != OpKind::kDotGeneral) return std::nullopt;
-    Value* product = as_streamed(builder, op, machine, least_weights);
+    Value* product = as_streamed(builder, op, machine, least_weights, copies);
     return product != nullptr ? std::optional(Values{product}) : std::nullopt;
   });
   eliminate_dead_code(body);

@@ -37,7 +37,7 @@ int64_t early_slots(const StreamedDot& dot, const CostModel& costs) {
   const double step =
       costs.through_memory(as_real(costs.multiprocessors() * dot.warps * dot.step_bytes()));
   if (step * as_real(dot.steps()) <= kEarlyMicroseconds) return dot.slots;
-  const double wanted = dot.bits == 16 ? kEarlyMicroseconds : kEarlyMicrosecondsOfCodes;
+  const double wanted = dot.bits >= 16 ? kEarlyMicroseconds : kEarlyMicrosecondsOfCodes;
   return std::min(dot.slots, static_cast<int64_t>(std::ceil(wanted / step)));
 }
 
@@ -76,7 +76,7 @@ double microseconds_of(const std::vector<StreamedDot>& dots, const CostModel& co
     const double lhs = as_real(2 * dot.matrices * dot.m * dot.block_terms());
     const double multiplying =
         costs.issue(as_real(dot.matrices * dot.columns * dot.block_terms()) *
-                    (dot.bits == 16 ? kInstructionsOfAWeight : kInstructionsOfACode)) *
+                    (dot.bits >= 16 ? kInstructionsOfAWeight : kInstructionsOfACode)) *
         (dot.warps > 8 ? kTimeWithTwiceTheWarps : 1);
     const double parts =
         as_real(dot.m * dot.columns *

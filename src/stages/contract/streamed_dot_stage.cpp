@@ -2,6 +2,7 @@
 
 #include "ir/streamed_dot.h"
 #include "kernel/scalar_ops.h"
+#include "machine/machine.h"
 #include "stages/contract/codes.h"
 #include "stages/contract/warp_ring.h"
 
@@ -55,7 +56,7 @@ class StreamedDotStage {
   int64_t inbox_offset() const { return dot_.warps * warp_bytes_; }
   int64_t tables_offset() const { return inbox_offset() + sums_.inbox_bytes(); }
   int64_t fragments() const { return dot_.columns / kFragmentColumns; }
-  int64_t runs_of_a_row() const { return fragments() / dot_.packing(); }
+  int64_t runs_of_a_row() const { return dot_.columns * dot_.bits / (8 * kVectorBytes); }
   // Those of 32 terms.
   int64_t chunks_of_a_step() const { return dot_.step_terms() / 32; }
   int64_t row_groups() const { return ceil_div(dot_.m, 8); }
@@ -226,6 +227,7 @@ class StreamedDotStage {
 
   // The lane's 8 terms of a chunk, in its group's column of the fragment.
   Expr weights(const Index& step, int64_t fragment, int64_t chunk) {
+    if (dot_.code == DType::kF32) return rounded_weights(step, fragment);
     Expr codes = codes_of(step, fragment, chunk);
     if (dot_.packing() == 1) return codes;
     const int64_t part = (dot_.terms_last ? chunk : fragment) % dot_.packing();
@@ -248,6 +250,28 @@ class StreamedDotStage {
       if (dot_.bits == 8 && dot_.nibbles.stride > 0)
         word = own_nibbles(word, first_term(step) + own_term(chunk) + 2 * i, fragment);
       pairs.push_back(unpack.scaled(unpack.widened(word), factors));
+    }
+    return code_.snapshot("RpWords", expr("RpWords{{{{{}}}}}", listed(pairs)));
+  }
+
+  Expr rounded_weights(const Index& step, int64_t fragment) {
+    constexpr int64_t kFloatsOfARun = kVectorBytes / 4;
+    const Index column = column_of(fragment, ring_.group);
+    const auto weight = [&](int64_t i) {
+      if (dot_.terms_last) {
+        const Expr run = ring_.run_at(step, kRunsOfALine, column, ring_.quarter * 2 + i / 4);
+        return expr("rp_f32({}.at[{}])", code_.let("RpWords", expr("*(const RpWords*)({})", run)),
+                    i % 4);
+      }
+      const Expr run = ring_.run_at(step, runs_of_a_row(), WarpRing::place_of_row(own_term(0) + i),
+                                    floor_div(column, kFloatsOfARun));
+      return expr("((const float*)({}))[{}]", run,
+                  code_.value_of(floor_mod(column, kFloatsOfARun)));
+    };
+    Exprs pairs;
+    for (int64_t i = 0; i < 8; i += 2) {
+      const Expr low = weight(i);
+      pairs.push_back(expr("rp_narrowed<kRp_{}>({}, {})", dtype_name(dtype_), low, weight(i + 1)));
     }
     return code_.snapshot("RpWords", expr("RpWords{{{{{}}}}}", listed(pairs)));
   }

@@ -31,8 +31,9 @@ class WarpRing {
   // Copies 32 rows of so many runs, in the order in which rp_gather_columns_16 takes its terms.
   void copy_rows(Operand& operand, const Index& step, int64_t runs,
                  const std::function<Cells(const Index& row, const Index& run)>& cells_of);
-  // Which of those rows has this place in the slot.
+  // Which of those rows has this place in the slot. The order is its own inverse.
   static Index row_at(const Index& place);
+  static Index place_of_row(const Index& row) { return row_at(row); }
   // The offset of a run within rows of so many, by its row's place in the slot; and a pointer to
   // it.
   Index place_of(const Index& step, int64_t runs, const Index& place, const Index& run);
