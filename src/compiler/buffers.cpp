@@ -277,19 +277,42 @@ class Assigner {
     out_.temporary_bytes = arena.size();
   }
 
+  // A large temporary that the buffer's first action reads last, and may write it over. Or else -1.
+  int predecessor_of(int buffer, const std::vector<bool>& is_taken) const {
+    const Buffer& next = out_.buffers[buffer];
+    if (next.bytes <= kLooseBytes / 2) return -1;
+    for (const int read : out_.actions[next.first].reads) {
+      const Buffer& old = out_.buffers[read];
+      if (old.is_in_arena() && old.last == next.first && old.bytes == next.bytes &&
+          !is_taken[read] && may_write_over(buffer, read)) {
+        return read;
+      }
+    }
+    return -1;
+  }
+
   void tighten() {
-    std::vector<Buffer*> temporaries;
+    // By buffer. One that is written over another shares its lifetime.
+    std::map<int, size_t> lifetime_of;
     std::vector<Lifetime> lifetimes;
-    for (Buffer& buffer : out_.buffers) {
+    std::vector<bool> is_taken(out_.buffers.size());
+    for (int i = 0; i < std::ssize(out_.buffers); ++i) {
+      const Buffer& buffer = out_.buffers[i];
       if (!buffer.is_in_arena()) continue;
-      temporaries.push_back(&buffer);
-      lifetimes.push_back({buffer.bytes, buffer.first,
-                           std::min(buffer.last, static_cast<int>(out_.actions.size()))});
+      const int last = std::min(buffer.last, static_cast<int>(out_.actions.size()));
+      if (const int predecessor = predecessor_of(i, is_taken); predecessor >= 0) {
+        is_taken[predecessor] = true;
+        lifetimes[lifetime_of[i] = lifetime_of.at(predecessor)].last = last;
+      } else {
+        lifetime_of[i] = lifetimes.size();
+        lifetimes.push_back({buffer.bytes, buffer.first, last});
+      }
     }
     if (lifetimes.size() > kMostPackedBuffers) return;
     const Packing packing = pack_tightly(std::move(lifetimes));
     if (packing.bytes >= out_.temporary_bytes) return;
-    for (size_t i = 0; i < temporaries.size(); ++i) temporaries[i]->place = packing.offsets[i];
+    for (const auto& [buffer, lifetime] : lifetime_of)
+      out_.buffers[buffer].place = packing.offsets[lifetime];
     out_.temporary_bytes = packing.bytes;
   }
 

@@ -68,6 +68,13 @@ const Op& main_op(const fusion::Step& step) {
   return *(stage.reductions.empty() ? stage.ops.back() : stage.reductions[0]);
 }
 
+bool is_needless(const Action& action) {
+  return action.step != nullptr && action.step->op == nullptr &&
+         std::ranges::all_of(action.step->writes, [](const Value* value) {
+           return value->op->attributes.has("unread");
+         });
+}
+
 class PlanEmitter {
  public:
   PlanEmitter(const stages::PrivateValues& privates, const std::vector<Kernel>& loop_kernels,
@@ -163,6 +170,7 @@ class PlanEmitter {
     std::map<int, Share> shares;
     std::vector<Draft> drafts = draft_kernels(region.actions);
     for (const Action& action : region.actions) {
+      if (is_needless(action)) continue;
       Thunk thunk;
       for (const int buffer : action.reads) thunk.reads.push_back(slices[buffer]);
       for (const int buffer : action.writes) thunk.writes.push_back(slices[buffer]);
@@ -240,7 +248,8 @@ class PlanEmitter {
     std::vector<Draft> drafts(actions.size());
     std::vector<size_t> wanted;
     for (size_t i = 0; i < actions.size(); ++i) {
-      if (actions[i].step == nullptr || actions[i].step->op != nullptr) continue;
+      if (actions[i].step == nullptr || actions[i].step->op != nullptr || is_needless(actions[i]))
+        continue;
       wanted.push_back(i);
       const bool streams = stages::streams(actions[i].step->stages.back());
       for (const Value* value : stages::kernel_arguments(actions[i].step->stages)) {

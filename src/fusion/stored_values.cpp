@@ -134,11 +134,15 @@ class Chooser {
     const bool keeps_order = has_trait(op.kind, kElementwise) || op.kind == OpKind::kReshape ||
                              op.kind == OpKind::kBroadcastInDim || parallel_reduction(op);
     const bool transparent = is_free(op) && !is_stored(op.result());
+    // Behind a slice or a gather, only some of its elements may be evaluated at all.
+    const double share = is_stored(op.result())
+                             ? 1
+                             : std::min(own.elements / as_real(op.result()->type.elements()), 1.0);
     for (const Value* operand : evaluations_by(op)) {
       if (stages::is_constant_data(operand)) store(operand);
       Demand& demand = demands_[operand];
       demand.uses += transparent ? own.uses : 1;
-      demand.elements += transparent ? own.elements : elements_read(op, operand);
+      demand.elements += transparent ? own.elements : share * elements_read(op, operand);
       demand.rearranged |= !keeps_order || (transparent && own.rearranged);
       demand.inside_loop |= transparent && own.inside_loop;
       demand.feeds_attention |=

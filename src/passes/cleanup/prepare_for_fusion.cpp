@@ -2,6 +2,7 @@
 
 #include "ir/builder.h"
 #include "ir/queries.h"
+#include "passes/loops/stacks.h"
 #include "passes/passes.h"
 
 namespace reprise::passes {
@@ -33,6 +34,16 @@ Value* private_fill(Builder& builder, Value* value) {
       value->type.dims);
 }
 
+// After each has got a fill of its own.
+void mark_unread_fills(const Op& loop) {
+  const UseCounts uses = count_uses(loop.regions[0]);
+  for (size_t i = 0; i < loop.operands.size(); ++i) {
+    const Value* fill = storage_of(loop.operands[i]);
+    if (known_splat(fill) != nullptr && overwrites_whole(loop, i, uses))
+      fill->op->attributes.set("unread", int64_t{1});
+  }
+}
+
 void give_results_private_fills(Region& region) {
   Builder builder(region);
   for (Value*& result : region.results) result = private_fill(builder, result);
@@ -62,6 +73,7 @@ void prepare_for_fusion(Region& body) {
     for (size_t i = 0; i < overwritten_operands(op); ++i) {
       op.operands[i] = private_fill(builder, op.operands[i]);
     }
+    if (op.kind == OpKind::kLoop) mark_unread_fills(op);
     if (is_control_flow(op.kind)) {
       for (Region& nested : op.regions) give_results_private_fills(nested);
     }

@@ -12,4 +12,7 @@ bool is_at_own_layer(const Op& op, const Op& loop);
 // that.
 Op* stacking_of(const Op& loop, size_t carry, const UseCounts& uses);
 
+// Whether the turns fill all layers of the carry, forwards or backwards, and read none.
+bool overwrites_whole(const Op& loop, size_t carry, const UseCounts& uses);
+
 }  // namespace reprise::passes
