@@ -217,20 +217,34 @@ def test_hidden_tiles_are_not_visited():
     assert_array_equal(attention(q, k, v), expected)
 
 
-@pytest.mark.parametrize(
-    "softmax",
-    [
-        lambda s, mask: soft(jnp.where(mask, s, -jnp.inf)),
-        lambda s, mask: soft(s + jnp.where(mask, 0, -jnp.inf)),
-        lambda s, mask: jnp.where(mask, soft(jnp.where(mask, s, -jnp.inf)), 0),
-        lambda s, mask: soft(jnp.where(mask, s, -1e30)) * mask,
-        lambda s, mask: soft(s, where=mask),
-        by_hand,
-    ],
-)
+MASKINGS = [
+    lambda s, mask: soft(jnp.where(mask, s, -jnp.inf)),
+    lambda s, mask: soft(s + jnp.where(mask, 0, -jnp.inf)),
+    lambda s, mask: jnp.where(mask, soft(jnp.where(mask, s, -jnp.inf)), 0),
+    lambda s, mask: soft(jnp.where(mask, s, -1e30)) * mask,
+    lambda s, mask: soft(s, where=mask),
+    by_hand,
+]
+
+
+@pytest.mark.parametrize("softmax", MASKINGS)
 def test_a_row_that_sees_no_key_gives_what_the_program_gives(softmax):
     attention = spelled(lambda s, lengths: softmax(s, padded(s, lengths)))
     args = *operands(150, 300, 16, BF16)[:3], np.array([0, 70], np.int32)
     found, compiled = run(attention, *args)
     assert compiled.as_text().count("kernel flash_attention_") == 1
     np.testing.assert_allclose(found.astype(F32), on_cpu(attention, *args).astype(F32), atol=0.02)
+
+
+@pytest.mark.parametrize("softmax", MASKINGS)
+def test_logits_of_minus_infinity_give_what_the_program_gives(softmax):
+    def weights(scores, lengths):
+        query, key = positions(scores)
+        bias = jnp.where(key < 2 * query, -jnp.inf, 0).astype(scores.dtype)
+        return softmax(scores + bias, padded(scores, lengths))
+
+    args = *operands(150, 300, 16, BF16)[:3], np.array([0, 200], np.int32)
+    found, compiled = run(spelled(weights), *args)
+    assert compiled.as_text().count("kernel flash_attention_") == 1
+    expected = on_cpu(spelled(weights), *args)
+    np.testing.assert_allclose(found.astype(F32), expected.astype(F32), atol=0.03)

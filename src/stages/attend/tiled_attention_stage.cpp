@@ -268,15 +268,22 @@ class TiledAttentionStage : AttentionWarp {
       logits.push_back(evaluate(chunk.known, {maximum}).at(maximum));
       reduce(maximum, logits.back(), chunk.columns);
     }
+    const bool has_masked_terms = std::ranges::any_of(
+        attention_.results, [](const auto& result) { return result.masking != Masking::kNone; });
     Exprs shifts;
     Exprs scales;
+    Exprs restarts;
     for (const int half : {0, 1}) {
       const Expr& total = totals_[maximum][half];
       code_.assign(total, across_quarters(maximum, total));
-      shifts.push_back(
-          code_.snapshot("float", expr("rp_softmax_shift({})", as_f32(maximum, total))));
-      scales.push_back(
-          code_.let("float", expr("rp_softmax_weight({}, {})", before[half], shifts[half])));
+      const Expr now = code_.snapshot("float", as_f32(maximum, total));
+      const Expr shift = code_.snapshot("float", expr("rp_softmax_shift({})", now));
+      scales.push_back(code_.let("float", expr("rp_softmax_weight({}, {})", before[half], shift)));
+      // Where a mask picks the terms, only their sum can tell whether a row without a finite logit
+      // is NaN. So its weights are NaN, as in the program, and its sums restart at the first one.
+      shifts.push_back(has_masked_terms ? now : shift);
+      if (has_masked_terms)
+        restarts.push_back(code_.let("bool", expr("rp_is_first_logit({}, {})", before[half], now)));
     }
     for (const size_t result : round.results) {
       for (size_t i = 0; result != maximum && i < totals_[result].size(); ++i) {
@@ -286,12 +293,24 @@ class TiledAttentionStage : AttentionWarp {
             : code_.call(expr("rp_rescale({}, {})", total, listed(scales)));
       }
     }
+    if (has_masked_terms) code_.when(listed(restarts, " || "), [&] { restart(round, restarts); });
     for (size_t i = 0; i < all.size(); ++i) {
       Exprs& weights = all[i].known[attention_.origins.size() - 1];
       for (int64_t term = 0; term < 2 * kRun; ++term) {
         weights.push_back(
             code_.let("float", expr("rp_softmax_weight({}, {})", as_f32(maximum, logits[i][term]),
                                     shifts[term / kRun])));
+      }
+    }
+  }
+
+  void restart(const AttentionRound& round, const Exprs& rows) {
+    for (const size_t result : round.results) {
+      for (size_t i = 0; result != maximum_ && i < totals_[result].size(); ++i) {
+        const Expr& total = totals_[result][i];
+        attention_.results[result].combiner
+            ? code_.assign(total, expr("{} ? 0.0f : {}", rows[i], total))
+            : code_.call(expr("rp_restart({}, {})", total, listed(rows)));
       }
     }
   }
