@@ -128,6 +128,16 @@ def test_spellings_of_a_softmax(on_gpu, softmax):
     check(spelled(SOFTMAXES[softmax]), *operands(length, length, 32, BF16), lengths)
 
 
+@pytest.mark.parametrize("softmax", SOFTMAXES)
+@pytest.mark.parametrize("length", [49, 100])
+def test_spellings_of_a_softmax_over_few_keys(length, softmax):
+    attention, lengths = spelled(SOFTMAXES[softmax]), np.array([length // 3, length], np.int32)
+    *args, _ = operands(length, length, 32, BF16)
+    found, compiled = run(attention, *args, lengths)
+    assert compiled.as_text().count("kernel flash_attention_") == 1
+    assert_close([found], [on_cpu(attention, *(one.astype(F32) for one in args), lengths)], 0.015)
+
+
 @pytest.mark.parametrize(
     ("queries", "keys", "features", "dtype", "groups"),
     [

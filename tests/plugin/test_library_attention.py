@@ -4,11 +4,13 @@ On the host, a stand-in takes those calls.
 """
 
 import functools
+import subprocess
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax_reprise import _native
 from numpy.testing import assert_allclose
 from test_attention import normal, with_gradients
 
@@ -181,3 +183,22 @@ def test_a_deterministic_gradient_uses_no_atomics():
     lowered = jax.jit(functools.partial(with_gradients, builtin())).lower(*arguments)
     text = lowered.compile({"xla_gpu_deterministic_ops": True}).as_text()
     assert "attention gradient" not in text
+
+
+@pytest.mark.parametrize(
+    ("layers", "length", "features", "is_own"),
+    [(4, 512, 64, True), (1, 512, 64, False), (4, 512, 128, False), (4, 8192, 64, False)],
+)
+def test_short_causal_layers_with_narrow_heads_take_our_own_kernel(
+    tmp_path, layers, length, features, is_own
+):
+    def prefill(q, k, v):
+        for _ in range(layers):
+            q = jax.nn.dot_product_attention(q, k, v, is_causal=True)
+        return q
+
+    shape = jax.ShapeDtypeStruct((4, length, 16, features), jnp.bfloat16)
+    (tmp_path / "a.mlir").write_text(jax.jit(prefill).lower(shape, shape, shape).as_text())
+    command = [_native.COMMAND, "explain", "--target", "h100", tmp_path / "a.mlir"]
+    plan = subprocess.check_output(command, text=True, env={})
+    assert plan.count("kernel flash_attention_" if is_own else "attention of") == layers

@@ -203,7 +203,7 @@ Value* FlashDraft::tensor_of(Builder& builder, const Input& input) const {
 
 Values FlashDraft::add_to(Builder& builder, const Machine& machine) {
   Values operands = arranged_matrices(builder, machine);
-  if (holds_all_columns(attention_, operands, machine)) {
+  if (holds_all_columns(attention_, operands, machine) && !is_online_sooner(machine)) {
     add_tensors(builder, operands);
   } else if (!add_tiles(builder, machine, operands)) {
     return {};

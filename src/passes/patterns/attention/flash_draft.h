@@ -49,6 +49,7 @@ class FlashDraft {
   Values arranged_matrices(Builder& builder, const Machine& machine);
   void add_tensors(Builder& builder, Values& operands) const;
   Value* tensor_of(Builder& builder, const Input& input) const;
+  bool is_online_sooner(const Machine& machine) const;
   bool add_tiles(Builder& builder, const Machine& machine, Values& operands);
   Value* reduce_stored(Builder& builder, const Sink& sink, Value* terms) const;
   Values add_op(Builder& builder, const Values& operands);

@@ -50,6 +50,16 @@ void add_visits(const SoftmaxTerms& softmax, ScoreTensors& tensors, const Tensor
 
 }  // namespace
 
+// Few columns could stay in shared memory, but a softmax would then compute its scores three times.
+// That is quicker only if they would leave half of a tile empty.
+bool FlashDraft::is_online_sooner(const Machine& machine) const {
+  if (!machine.warp_groups || sources() > 1 || attention_.columns <= kFlashChunk) return false;
+  FlashAttention attention = attention_;
+  Region region = clone_region(region_);
+  const std::optional<SoftmaxTerms> softmax = find_softmax(attention, region);
+  return softmax && make_online(*softmax, attention, region);
+}
+
 bool FlashDraft::add_tiles(Builder& builder, const Machine& machine, Values& operands) {
   ScoreTensors tensors(builder, axes_, side_);
   Tensors arranged;
@@ -67,6 +77,8 @@ bool FlashDraft::add_tiles(Builder& builder, const Machine& machine, Values& ope
   // Under a causal mask, the last queries and the first keys have the most to do.
   attention_.tiles.last_first =
       shift == arranged.end() || tensors.varies_along(shift->second, side_);
+  // Two tiles are too few to look for hidden ones.
+  if (attention_.columns <= kMostHeldColumns) return true;
   if (is_online || (shift != arranged.end() && all_results_vanish(*softmax, attention_, region_)))
     add_visits(*softmax, tensors, arranged, attention_, operands);
   return true;
