@@ -8,7 +8,9 @@
 
 namespace reprise::inline ir {
 
-// How the two nibbles of a byte become elements.
+inline constexpr int64_t kNibblesOfAWord = 8;
+
+// How the nibbles of a byte or a word become elements.
 struct NibbleOrder {
   // So many elements in a row take the first nibble of their bytes, and as many then the second.
   // With 0, each has a byte of its own.
@@ -36,10 +38,14 @@ struct StreamedDot {
   int64_t matrices = 1;
   // The type of lhs, f32 that is rounded to that, FP8, or an integer of 8 or 4 bits.
   DType code = DType::kBF16;
-  // What a code takes in memory. With 4, the operand holds bytes, and its last axis is halved.
+  // What a code takes in memory. With 4, the operand holds bytes or words, so its last axis is
+  // shorter.
   int64_t bits = 16;
   NibbleOrder nibbles;
   bool terms_last = false;
+  // As GPTQ stores them: words of eight terms, but as [batch, k / 8, n]. Once in shared memory,
+  // they are used as those with `terms_last` are, which is then set too.
+  bool words_by_columns = false;
   // 0 without scales.
   int64_t group = 0;
   bool has_zeros = false;
@@ -57,6 +63,9 @@ struct StreamedDot {
   size_t codes_operand(int64_t matrix) const { return 1 + matrix * (1 + tables()); }
   // The codes in the 16 bits that tensor cores take for an element.
   int64_t packing() const { return std::max<int64_t>(16 / bits, 1); }
+  bool lies_by_terms() const { return terms_last && !words_by_columns; }
+  // What each column takes of a stored row, where those do not.
+  int64_t column_bits() const { return words_by_columns ? kNibblesOfAWord * bits : bits; }
   int64_t warps_of_a_matrix() const { return warps / matrices; }
   int64_t blocks() const { return batch * ceil_div(n, columns) * split; }
 
@@ -78,7 +87,8 @@ struct StreamedDot {
 
   Attributes attributes() const {
     return {{"sizes", Dims{batch, m, n, k}},
-            {"codes", Dims{static_cast<int64_t>(code), bits, terms_last, group, has_zeros}},
+            {"codes", Dims{static_cast<int64_t>(code), bits, terms_last, group, has_zeros,
+                           words_by_columns}},
             {"nibbles", Dims{nibbles.stride, nibbles.high_first, nibbles.bias}},
             {"tiles", Dims{columns, split, warps, slots, early_slots}}};
   }
@@ -96,6 +106,7 @@ struct StreamedDot {
             .bits = codes[1],
             .nibbles = {nibbles[0], nibbles[1] != 0, nibbles[2]},
             .terms_last = codes[2] != 0,
+            .words_by_columns = codes[5] != 0,
             .group = codes[3],
             .has_zeros = codes[4] != 0,
             .columns = tiles[0],

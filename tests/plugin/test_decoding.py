@@ -141,10 +141,12 @@ JOINS = {
 }
 
 
-def check_unpacked_product(scale, unpack, axis, terms_last, streams=True):
+def check_unpacked_product(scale, unpack, axis, terms_last, streams=True, dtype=np.uint8):
     k, n = 512, 128 * scale
     shape = [n, k] if terms_last else [k, n]
-    packed = RNG.integers(0, 256, np.array(shape) // (1 + np.eye(2, dtype=int)[axis]), np.uint8)
+    limits, stored = np.iinfo(dtype), list(shape)
+    stored[axis] //= limits.bits // 4
+    packed = RNG.integers(limits.min, limits.max, stored, dtype, endpoint=True)
 
     def multiply(x, packed, scales):
         codes = unpack(packed).reshape(shape).astype(BF16)
@@ -159,7 +161,7 @@ def check_unpacked_product(scale, unpack, axis, terms_last, streams=True):
     found, compiled = run(multiply_as_stored if terms_last else multiply, *args)
     assert_array_equal(found, on_cpu(multiply, *args))
     is_one_kernel = (
-        kernels(compiled, "streamed_dot") == 1 and temporaries(compiled) < packed.size / 2
+        kernels(compiled, "streamed_dot") == 1 and temporaries(compiled) < packed.nbytes / 2
     )
     assert is_one_kernel == streams
 
@@ -199,6 +201,64 @@ def test_nibbles_may_be_unpacked_by_a_vector_of_shifts(scale, shifts, axis):
 )
 def test_what_only_resembles_nibbles_is_computed_as_written(scale, pair):
     check_unpacked_product(scale, lambda packed: jnp.stack(pair(packed), 1), 0, False, False)
+
+
+def by_shifts(words, axis, shifts=None):
+    shifts = jnp.arange(8, dtype=words.dtype) * 4 if shifts is None else shifts.astype(words.dtype)
+    return jnp.expand_dims(words, axis + 1) >> shifts.reshape(8, *[1] * (1 - axis)) & 15
+
+
+# Each with whether it takes the nibbles in their order.
+WORDS = {
+    "iota": (by_shifts, True),
+    "constants": (
+        lambda w, axis: by_shifts(w, axis, np.arange(0, 32, 4)).astype(np.int8) - 8,
+        True,
+    ),
+    "stack": (lambda w, axis: jnp.stack([w >> 4 * i & 15 for i in range(8)], axis + 1), True),
+    "signed": (lambda w, axis: (by_shifts(w, axis).astype(np.int32) ^ 8) - 8, True),
+    "shuffled": (lambda w, axis: by_shifts(w, axis, np.array([0, 4, 1, 5, 2, 6, 3, 7]) * 4), False),
+    "mixed": (
+        lambda w, axis: by_shifts(w, axis) + (by_shifts(w, axis, np.zeros(8)) == 3).astype(w.dtype),
+        False,
+    ),
+}
+
+
+@pytest.mark.parametrize("terms_last", [False, True])
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize("spelling", WORDS)
+def test_nibbles_may_be_packed_in_words(scale, spelling, axis, terms_last):
+    unpack, is_in_order = WORDS[spelling]
+    streams = is_in_order and (axis == 1 or not terms_last)
+    dtype = np.uint32 if spelling == "stack" else np.int32
+    check_unpacked_product(scale, lambda w: unpack(w, axis), axis, terms_last, streams, dtype)
+
+
+def test_a_word_for_each_nibble_is_not_packed(scale):
+    def multiply(x, words):
+        codes = words >> jnp.arange(0, 32, 4, np.int32)[:, None] & 15
+        return exact_dot("mk,kn->mn", x, codes.reshape(512, -1).astype(BF16))
+
+    args = whole(3, 512, dtype=BF16), RNG.integers(0, 1 << 31, (64, 8, 128 * scale), np.int32)
+    assert_array_equal(run(multiply, *args)[0], on_cpu(multiply, *args))
+
+
+@pytest.mark.parametrize("rows", [1, 11])
+def test_weights_and_zeros_as_gptq_stores_them(scale, rows):
+    k, n = 768, 160 * scale
+
+    def multiply(x, weights, zeros, scales):
+        zeros = by_shifts(zeros, 1).reshape(-1, 1, n) + 1
+        wide = (by_shifts(weights, 0).reshape(-1, 128, n) - zeros).astype(F16) * scales[:, None]
+        return exact_dot("mk,kn->mn", x, wide.reshape(k, n))
+
+    words = (RNG.integers(-(1 << 31), 1 << 31, s, np.int32) for s in [(k // 8, n), (6, n // 8)])
+    args = whole(rows, k, dtype=F16), *words, whole(6, n, dtype=F16, below=3)
+    found, compiled = run(multiply, *args)
+    assert kernels(compiled, "streamed_dot") == 1
+    assert temporaries(compiled) < args[1].nbytes / 2
+    assert_array_equal(found, on_cpu(multiply, *args))
 
 
 def test_zeros_may_be_subtracted_as_integers(scale):

@@ -7,10 +7,10 @@
 
 namespace reprise::passes {
 
-// A tensor that the program unpacks from bytes by its own arithmetic.
+// A tensor that the program unpacks from bytes or 32-bit words by its own arithmetic.
 struct PackedNibbles {
-  // For each element, the byte that holds it. Only views make this of the stored bytes.
-  Value* bytes = nullptr;
+  // For each element, the byte or word that holds it. Only views make this of the stored ones.
+  Value* stored = nullptr;
   // i4 or ui4.
   DType code = DType::kU4;
   NibbleOrder order;

@@ -10,12 +10,22 @@
 namespace reprise::passes {
 namespace {
 
-// Of at most 8 bits, as it was before the program widened it.
-Value* small_integers(Builder& builder, Value* value) {
+// Whether it is a nibble that a mask has taken, or one more, as GPTQ's zeros are.
+bool is_masked_nibble(const Op& op) {
+  const Op* mask = op.kind == OpKind::kAdd && is_splat_of(op.operands[1], 1)
+                       ? storage_of(op.operands[0])->op
+                       : &op;
+  return mask != nullptr && mask->kind == OpKind::kAnd && is_splat_of(mask->operands[1], 15);
+}
+
+// Of at most 8 bits, as it was before the program widened it; or if it `may_be_wide`, a nibble.
+Value* small_integers(Builder& builder, Value* value, bool may_be_wide = false) {
   if (is_integer(value->type.dtype) && bit_width(value->type.dtype) <= 8) return value;
   const Op* op = value->op;
   if (op == nullptr || op->attributes.has("held") || !is_signed(value->type.dtype)) return nullptr;
-  if (is_view(op->kind)) return builder.same_view(*op, small_integers(builder, op->operands[0]));
+  if (may_be_wide && is_masked_nibble(*op)) return value;
+  if (is_view(op->kind))
+    return builder.same_view(*op, small_integers(builder, op->operands[0], may_be_wide));
   return op->kind == OpKind::kConvert && is_integer(op->operands[0]->type.dtype)
              ? small_integers(builder, op->operands[0])
              : nullptr;
@@ -29,7 +39,7 @@ StoredWeights split_integers(Builder& builder, Value* value, DType dtype) {
   };
   const Op* difference = defined_by(value, OpKind::kSubtract);
   if (difference != nullptr && is_signed(value->type.dtype) && bit_width(value->type.dtype) > 8) {
-    if (Value* zeros = small_integers(builder, difference->operands[1]))
+    if (Value* zeros = small_integers(builder, difference->operands[1], true))
       return {narrowed(difference->operands[0]), builder.convert(zeros, dtype)};
   }
   return {narrowed(value)};

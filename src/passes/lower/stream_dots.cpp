@@ -49,6 +49,19 @@ bool add_factors(Builder& builder, const StoredWeights& parts, const Side& weigh
   return false;
 }
 
+// Each word once. Null unless its nibbles are neighbouring terms, or neighbours in memory.
+Value* stored_words(Builder& builder, Value* words, StreamedDot& dot) {
+  const int64_t stride = std::exchange(dot.nibbles.stride, 1);
+  if (stride != 1 && (dot.terms_last || stride != dot.n)) return nullptr;
+  dot.words_by_columns = stride != 1;
+  dot.terms_last |= dot.words_by_columns;
+  const int64_t count = words->type.elements() / (kNibblesOfAWord * stride);
+  words = builder.reshape(words, {1, count, kNibblesOfAWord, stride});
+  return is_same_within_groups(words)
+             ? as_addressed(builder, builder.slice(words, {0, 0, 0, 0}, {1, count, 1, stride}))
+             : nullptr;
+}
+
 Value* stored_codes(Builder& builder, Value* codes, StreamedDot& dot) {
   dot.code = codes->type.dtype;
   dot.bits = 4;
@@ -57,7 +70,8 @@ Value* stored_codes(Builder& builder, Value* codes, StreamedDot& dot) {
   if (const std::optional<PackedNibbles> nibbles = as_packed_nibbles(builder, codes)) {
     dot.code = nibbles->code;
     dot.nibbles = nibbles->order;
-    codes = nibbles->bytes;
+    codes = nibbles->stored;
+    if (storage_bytes(codes->type.dtype) > 1) return stored_words(builder, codes, dot);
   }
   if (dot.nibbles.stride != 1) {
     dot.bits = 8 * storage_bytes(dot.code);

@@ -53,8 +53,8 @@ bool fit_slots(StreamedDot& dot, double shared_bytes) {
 
 // A multiprocessor has only so many lines under way, however little it wants of each.
 double unwanted_share(const StreamedDot& dot) {
-  const int64_t row = dot.terms_last ? kLineBytes : dot.columns * dot.bits / 8;
-  const int64_t stride = (dot.terms_last ? dot.k : dot.n) * dot.bits / 8;
+  const int64_t row = dot.lies_by_terms() ? kLineBytes : dot.columns * dot.column_bits() / 8;
+  const int64_t stride = (dot.lies_by_terms() ? dot.k * dot.bits : dot.n * dot.column_bits()) / 8;
   return as_real(kLineBytes - std::gcd(std::gcd(row, stride), kLineBytes)) / as_real(row);
 }
 

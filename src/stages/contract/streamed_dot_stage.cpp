@@ -56,7 +56,7 @@ class StreamedDotStage {
   int64_t inbox_offset() const { return dot_.warps * warp_bytes_; }
   int64_t tables_offset() const { return inbox_offset() + sums_.inbox_bytes(); }
   int64_t fragments() const { return dot_.columns / kFragmentColumns; }
-  int64_t runs_of_a_row() const { return dot_.columns * dot_.bits / (8 * kVectorBytes); }
+  int64_t runs_of_a_row() const { return dot_.columns * dot_.column_bits() / (8 * kVectorBytes); }
   // Those of 32 terms.
   int64_t chunks_of_a_step() const { return dot_.step_terms() / 32; }
   int64_t row_groups() const { return ceil_div(dot_.m, 8); }
@@ -81,18 +81,18 @@ class StreamedDotStage {
 
   void copy_codes_of(const Value* codes, const Index& step) {
     const DType stored = codes->type.dtype;
-    const int64_t per_element = dot_.bits == 4 ? 2 : 1;
+    const int64_t per_element = 8 * storage_bytes(stored) / dot_.bits;
     const int64_t per_column = dot_.terms_last ? 1 : per_element;
     const int64_t per_term = dot_.terms_last ? per_element : 1;
     const Contraction shape{.dtype = stored,
                             .batch = dot_.batch,
                             .n = dot_.n / per_column,
                             .k = dot_.k / per_term,
-                            .rhs_transposed = dot_.terms_last};
+                            .rhs_transposed = dot_.lies_by_terms()};
     Operand operand(writer_, shape, Operand::Side::kRhs, codes);
     const Index column = block_[1] * (dot_.columns / per_column);
     const Index term = floor_div(first_term(step), per_term);
-    if (!dot_.terms_last) {
+    if (!dot_.lies_by_terms()) {
       return ring_.copy_rows(operand, step, runs_of_a_row(), [&](auto& row, auto& run) {
         return along_columns({block_[0], column + run * run_length(stored), term + row}, stored);
       });
@@ -208,6 +208,7 @@ class StreamedDotStage {
 
   // Packed ones also belong to further chunks, or to further fragments, which so share a load.
   Expr codes_of(const Index& step, int64_t fragment, int64_t chunk) {
+    if (dot_.words_by_columns) return words_of_column(step, fragment, chunk / dot_.packing());
     if (!dot_.terms_last) {
       return code_.let("RpWords", expr("rp_gather_columns_16(worker, {})",
                                        ring_.run_at(step, runs_of_a_row(), ring_.lane,
@@ -217,6 +218,21 @@ class StreamedDotStage {
         "RpWords", expr("*(const RpWords*)({})",
                         ring_.run_at(step, kRunsOfALine, ring_.group + fragment * kFragmentColumns,
                                      ring_.quarter * 2 + chunk / dot_.packing())));
+  }
+
+  // Of a step's 32 rows of words, each lane has eight, and takes them by fours.
+  Expr words_of_column(const Index& step, int64_t fragment, int64_t four) {
+    constexpr int64_t kWordsOfARun = kVectorBytes / 4;
+    const Index column = ring_.group + fragment * kFragmentColumns;
+    Exprs words;
+    for (int64_t i = 0; i < 4; ++i) {
+      const Index place = WarpRing::place_of_row(ring_.quarter * 8 + (4 * four + i));
+      words.push_back(
+          expr("((const u32*)({}))[{}]",
+               ring_.run_at(step, runs_of_a_row(), place, floor_div(column, kWordsOfARun)),
+               code_.value_of(floor_mod(column, kWordsOfARun))));
+    }
+    return code_.let("RpWords", expr("RpWords{{{{{}}}}}", listed(words)));
   }
 
   // Within the block. Fragments that are read together take turns column by column.
@@ -255,23 +271,14 @@ class StreamedDotStage {
   }
 
   Expr rounded_weights(const Index& step, int64_t fragment) {
-    constexpr int64_t kFloatsOfARun = kVectorBytes / 4;
-    const Index column = column_of(fragment, ring_.group);
-    const auto weight = [&](int64_t i) {
-      if (dot_.terms_last) {
-        const Expr run = ring_.run_at(step, kRunsOfALine, column, ring_.quarter * 2 + i / 4);
-        return expr("rp_f32({}.at[{}])", code_.let("RpWords", expr("*(const RpWords*)({})", run)),
-                    i % 4);
-      }
-      const Expr run = ring_.run_at(step, runs_of_a_row(), WarpRing::place_of_row(own_term(0) + i),
-                                    floor_div(column, kFloatsOfARun));
-      return expr("((const float*)({}))[{}]", run,
-                  code_.value_of(floor_mod(column, kFloatsOfARun)));
-    };
     Exprs pairs;
-    for (int64_t i = 0; i < 8; i += 2) {
-      const Expr low = weight(i);
-      pairs.push_back(expr("rp_narrowed<kRp_{}>({}, {})", dtype_name(dtype_), low, weight(i + 1)));
+    for (const int64_t four : {0, 1}) {
+      const Expr floats =
+          dot_.terms_last ? codes_of(step, fragment, four) : words_of_column(step, fragment, four);
+      for (const int64_t i : {0, 2}) {
+        pairs.push_back(expr("rp_narrowed<kRp_{0}>(rp_f32({1}.at[{2}]), rp_f32({1}.at[{3}]))",
+                             dtype_name(dtype_), floats, i, i + 1));
+      }
     }
     return code_.snapshot("RpWords", expr("RpWords{{{{{}}}}}", listed(pairs)));
   }
