@@ -7,8 +7,6 @@
 namespace reprise::compiler {
 namespace {
 
-// What the driver keeps of each block's shared memory, and a little more.
-constexpr int kReservedBytes = 2 << 10;
 constexpr int kHeavyThreads = 256;
 
 bool calls_libraries(const Sequence& sequence) {
@@ -44,7 +42,8 @@ void OccupancyLimit::apply(Kernel& kernel, KernelRole role) const {
   if (machine.tensor_cores &&
       (role == KernelRole::kStreaming || (is_chain_ && is_heavy(kernel, role))) &&
       kernel.blocks <= target_.multiprocessors()) {
-    kernel.shared_bytes = std::max(kernel.shared_bytes, machine.shared_bytes / 2 + kReservedBytes);
+    kernel.shared_bytes =
+        std::max(kernel.shared_bytes, machine.shared_bytes / 2 + 2 * kReservedSharedBytes);
   }
 }
 

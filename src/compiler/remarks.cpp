@@ -23,7 +23,7 @@ bool keeps_elements(const Op& op) {
 
 // The dot that takes the softmax of this one's result, or null. The gradient of a classifier's loss
 // has the same ops, but adds the labels to its softmax.
-const Op* weighted_sum_of(const Op& dot, const passes::Users& users) {
+const Op* weighted_sum_of(const Op& dot, const Users& users) {
   const Op* mix = nullptr;
   bool is_summed = false;
   // With whether the value lies behind the exponential.
@@ -57,7 +57,7 @@ bool multiplies_widened(const Op& op, const Op& scores) {
              op.operands.end();
 }
 
-Attention judge(const Op& dot, const Op& mix, const passes::Users& users, const UseCounts& uses) {
+Attention judge(const Op& dot, const Op& mix, const Users& users, const UseCounts& uses) {
   const DType dtype = dot.operands[0]->type.dtype;
   if (dtype == DType::kF32 && dot.attributes.text("precision") != "DEFAULT") {
     return {dot.location, "its precision rules out TF32, which attention in f32 needs to be fused"};
@@ -95,7 +95,7 @@ Attention judge(const Op& dot, const Op& mix, const passes::Users& users, const 
 
 void find_in(const Region& region, const UseCounts& uses, bool has_flash,
              std::vector<Attention>& found) {
-  const passes::Users users = passes::users_in(region);
+  const Users users = users_in(region);
   for (const auto& op : region.ops) {
     for (size_t i = 0; is_control_flow(op->kind) && i < op->regions.size(); ++i) {
       find_in(op->regions[i], uses, has_flash, found);

@@ -159,4 +159,12 @@ UseCounts count_uses(const Region& region) {
   return uses;
 }
 
+Users users_in(const Region& region) {
+  Users users;
+  for (const auto& op : region.ops) {
+    for (const Value* operand : op->operands) users[operand].push_back(op.get());
+  }
+  return users;
+}
+
 }  // namespace reprise::inline ir

@@ -73,4 +73,8 @@ std::unordered_set<const Value*> same_on_every_turn(const Op& loop);
 using UseCounts = std::unordered_map<const Value*, int>;
 UseCounts count_uses(const Region& region);
 
+// The ops of one region that have each value as an operand.
+using Users = std::unordered_map<const Value*, std::vector<const Op*>>;
+Users users_in(const Region& region);
+
 }  // namespace reprise::inline ir

@@ -8,6 +8,10 @@ namespace reprise::inline machine {
 
 // The most that a thread loads or stores at once.
 inline constexpr int64_t kVectorBytes = 16;
+// The least that moves between the caches and memory.
+inline constexpr int64_t kSectorBytes = 32;
+// What the driver keeps of each block's shared memory.
+inline constexpr int kReservedSharedBytes = 1 << 10;
 
 // All that the compiler knows of a device. The rates default to an H100's, so that the host device
 // gets plans of the same kind as a GPU.

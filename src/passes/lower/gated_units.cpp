@@ -105,12 +105,6 @@ class SliceLifter {
 
 }  // namespace
 
-GatedUnits::GatedUnits(const Region& region) {
-  for (const auto& op : region.ops) {
-    for (const Value* operand : op->operands) users_[operand].push_back(op.get());
-  }
-}
-
 const std::vector<const Op*>& GatedUnits::users_of(const Value* value) const {
   static const std::vector<const Op*> none;
   const auto found = users_.find(value);

@@ -16,7 +16,6 @@ constexpr int64_t kMostThreads = 256;
 // Bytes of one thread's registers, for its sums and for its loads.
 constexpr int64_t kMostSumBytes = 128;
 constexpr int64_t kMostLoadBytes = 96;
-constexpr int64_t kSectorBytes = 32;
 // What a multiprocessor holds of these threads, which have many registers.
 constexpr int64_t kResidentThreads = 768;
 // To find an element, load it and store it again.

@@ -10,7 +10,6 @@ namespace {
 
 constexpr int64_t kMostFragments = 16;
 constexpr int64_t kMostRingRegisters = 96;
-constexpr int64_t kSectorBytes = 32;
 constexpr int64_t kMostWarps = 8;
 
 TileTerms terms_of(const Contraction& contraction, const Tiles& tiles, const TileSizes& sizes,

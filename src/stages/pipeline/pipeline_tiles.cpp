@@ -14,8 +14,6 @@ using Ragged = PipelinedDot::Ragged;
 
 constexpr int64_t kLeastSlots = 3;
 constexpr int64_t kMostSlots = 6;
-// What the driver keeps of each block's shared memory.
-constexpr int64_t kReservedBytes = 1 << 10;
 
 // One multiprocessor's rates, as measured on an H200. Those of products are for endless tiles.
 constexpr double kGroupProductsPerCycle = 1860;
@@ -136,7 +134,8 @@ std::multimap<double, Tiles> rank_pipeline_tiles(const PipelinedDot& dot,
   std::multimap<double, Tiles> ranked;
   for (Tiles tiles : kShapes) {
     const auto sizes = [&] { return PipelineSizes(dot, epilogue.result, tiles); };
-    const int64_t room = (machine.shared_bytes + kReservedBytes) / tiles.resident - kReservedBytes;
+    const int64_t room =
+        (machine.shared_bytes + kReservedSharedBytes) / tiles.resident - kReservedSharedBytes;
     tiles.slots = kMostSlots;
     while (tiles.slots > kLeastSlots && sizes().shared_bytes > room) --tiles.slots;
     // A transposed lhs lies in whole panels.

@@ -13,8 +13,6 @@ constexpr int64_t kRegistersOfAMultiprocessor = 64 << 10;
 constexpr int64_t kMostRegisters = 255;
 // For addresses, a row's values and the terms that are being computed.
 constexpr int64_t kSpareRegisters = 40;
-// What the driver keeps of each block's shared memory.
-constexpr int64_t kReservedBytes = 1 << 10;
 // The heads that run together take so small a share of the L2 cache.
 constexpr int64_t kCacheForHeads = 3;
 
@@ -46,8 +44,8 @@ bool fits(const FlashAttention& attention, const Values& operands, const Machine
   const int64_t list = 4 * (sizes.column_tiles + 2);
   return registers_of(attention, operands) <=
              std::min(kRegistersOfAMultiprocessor / threads, kMostRegisters) &&
-         tiles.resident * (sizes.list_offset + list + kReservedBytes) <=
-             machine.shared_bytes + kReservedBytes;
+         tiles.resident * (sizes.list_offset + list + kReservedSharedBytes) <=
+             machine.shared_bytes + kReservedSharedBytes;
 }
 
 }  // namespace

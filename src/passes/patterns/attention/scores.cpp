@@ -312,14 +312,6 @@ int64_t Scores::most_features() const {
   return most;
 }
 
-Users users_in(const Region& region) {
-  Users users;
-  for (const auto& op : region.ops) {
-    for (const Value* operand : op->operands) users[operand].push_back(op.get());
-  }
-  return users;
-}
-
 std::optional<Scores> find_scores(const Op& dot, const Users& users, const UseCounts& uses,
                                   const Op** culprit) {
   Finder finder(users, uses);

@@ -47,11 +47,6 @@ struct Scores {
   bool has_one_query() const { return axes.sides[0].empty() || axes.sides[1].empty(); }
 };
 
-// The ops of one region that have each value as an operand.
-using Users = std::unordered_map<const Value*, std::vector<const Op*>>;
-
-Users users_in(const Region& region);
-
 // Those that this dot starts, if they are a softmax's. If not, `culprit` may be told an op that
 // needs them in memory.
 std::optional<Scores> find_scores(const Op& dot, const Users& users, const UseCounts& uses,
