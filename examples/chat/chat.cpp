@@ -49,7 +49,12 @@ void chat(const char* path, int32_t most_new) {
   if (tokens.empty() || !std::cin.eof())
     throw std::runtime_error("expected token ids on standard input");
   const reprise::Device device;
-  const reprise::Executable model(device, path);
+  auto options = reprise::defaults<reprise_compile_options>();
+  options.path = path;
+  // By default the host would launch each kernel of a program with a feed. A graph is safe here,
+  // since nothing frees memory or loads kernels while it runs.
+  options.mode = REPRISE_MODE_GRAPH;
+  const reprise::Executable model(device, options);
   const reprise::Tensor context = model.arguments().at(0);
   if (context.rank != 1 || static_cast<int64_t>(tokens.size()) >= context.dims[0]) {
     throw std::runtime_error("the prompt does not fit the model's context");
