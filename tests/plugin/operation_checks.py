@@ -7,6 +7,14 @@ from numpy.testing import assert_array_equal
 
 RNG = np.random.default_rng(0)
 BF16, FP8 = jnp.bfloat16, jnp.float8_e4m3fn
+DEQUANTISERS = {
+    "plain": lambda q, zero, scale, dtype: q.astype(dtype),
+    "scaled": lambda q, zero, scale, dtype: scale.astype(dtype) * q.astype(dtype),
+    "shifted": lambda q, zero, scale, dtype: (
+        (q.astype(dtype) - zero.astype(dtype)) * scale.astype(dtype)
+    ),
+    "in_f32": lambda q, zero, scale, dtype: ((q.astype(np.float32) - zero) * scale).astype(dtype),
+}
 
 
 def run(function, *args):
@@ -41,3 +49,11 @@ def assert_same_bits(found, expected):
 
 def temporaries(compiled):
     return compiled.memory_analysis().temp_size_in_bytes
+
+
+def kernels(compiled, kind):
+    return compiled.as_text().count(f"kernel {kind}_")
+
+
+def exact_dot(formula, *operands):
+    return jnp.einsum(formula, *operands, preferred_element_type=np.float32)
