@@ -24,7 +24,7 @@ struct FlashAttention {
     bool has_wide_terms = false;
 
     // With an online softmax: the result of the region that multiplies the finished sum, and where
-    // the program makes a hidden score's term zero: nowhere, before that factor, or after it.
+    // the program makes some terms zero by a select: nowhere, before that factor, or after it.
     enum class Masking : uint8_t { kNone, kInside, kLast };
     std::optional<size_t> factor;
     Masking masking = Masking::kNone;

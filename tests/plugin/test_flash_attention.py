@@ -234,6 +234,10 @@ MASKINGS = [
     lambda s, mask: soft(jnp.where(mask, s, -1e30)) * mask,
     lambda s, mask: soft(s, where=mask),
     by_hand,
+    lambda s, mask: jnp.where(mask.any(-1, keepdims=True), soft(jnp.where(mask, s, -jnp.inf)), 0),
+    lambda s, mask: jnp.where(mask, soft(s + jnp.where(mask, 0, -jnp.inf)), 0),
+    lambda s, mask: jnp.where(mask & causal(s), soft(jnp.where(mask, s, -jnp.inf)), 0),
+    lambda s, mask: jnp.where(~causal(s), soft(jnp.where(mask, s, -jnp.inf)), 0),
 ]
 
 
@@ -244,6 +248,14 @@ def test_a_row_that_sees_no_key_gives_what_the_program_gives(softmax):
     found, compiled = run(attention, *args)
     assert compiled.as_text().count("kernel flash_attention_") == 1
     np.testing.assert_allclose(found.astype(F32), on_cpu(attention, *args).astype(F32), atol=0.02)
+
+
+@pytest.mark.parametrize("softmax", MASKINGS[:3] + MASKINGS[6:8])
+def test_a_row_that_sees_no_key_has_the_programs_gradients(softmax):
+    step = functools.partial(with_gradients, spelled(lambda s, n: softmax(s, padded(s, n))))
+    args = *operands(150, 300, 16, BF16), np.array([0, 70], np.int32)
+    for found, expected in zip(run(step, *args)[0], on_cpu(step, *args), strict=True):
+        np.testing.assert_allclose(found.astype(F32), expected.astype(F32), atol=0.05, rtol=0.02)
 
 
 @pytest.mark.parametrize("softmax", MASKINGS)

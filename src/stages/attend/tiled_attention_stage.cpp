@@ -106,9 +106,7 @@ class TiledAttentionStage : AttentionWarp {
       ring_.start(steps, fill);
       ring_.take(steps, fill, multiply, finish);
     };
-    const bool may_be_dark =
-        maximum_ && attention_.visits && attention_.visits->dark_below > -INFINITY;
-    visits.take_all(take, may_be_dark ? [&] { return is_dark(); } : std::function<Expr()>());
+    visits.take_all(take, maximum_ ? [&] { return is_dark(); } : std::function<Expr()>());
     finish_round(round);
   }
 

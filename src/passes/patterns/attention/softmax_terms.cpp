@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "ir/builder.h"
 #include "ir/queries.h"
@@ -151,12 +152,7 @@ class OnlineRewriter {
     Values operands = {predicate, number(0), number(0)};
     operands[own] = inner->term;
     inner->term = builder_.map(OpKind::kSelect, operands);
-    for (const SoftmaxTerms::Mask& mask : softmax_.masks) {
-      if (predicate->op == nullptr && mask.argument == static_cast<size_t>(predicate->index) &&
-          mask.shown == (own == 1)) {
-        inner->masking = Masking::kLast;
-      }
-    }
+    inner->masking = Masking::kLast;
     return inner;
   }
 
@@ -180,7 +176,7 @@ std::optional<SoftmaxTerms> find_softmax(const FlashAttention& attention, const 
              difference->operands[0],
              before_widening(difference->operands[1]),
              {},
-             -INFINITY};
+             std::numeric_limits<float>::lowest()};
     if (found->shift->op != nullptr) return std::nullopt;
   }
   if (found) find_masks(attention, *found);

@@ -27,7 +27,8 @@ struct SoftmaxTerms {
   Value* logits;
   Value* shift;
   std::vector<Mask> masks;
-  // Hidden scores have a weight of zero, unless the shift is lower than this.
+  // Hidden scores have a weight of zero, unless the shift is lower than this. Minus infinity always
+  // is, since their weight is then NaN.
   double dark_below;
 };
 

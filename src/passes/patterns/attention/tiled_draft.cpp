@@ -1,5 +1,3 @@
-#include <cmath>
-
 #include "passes/patterns/attention/flash_draft.h"
 #include "passes/patterns/attention/flash_tiles.h"
 #include "passes/patterns/attention/score_tensors.h"
@@ -40,7 +38,7 @@ void add_visits(const SoftmaxTerms& softmax, ScoreTensors& tensors, const Tensor
   }
   if (masks.empty()) return;
   Value* states = tensors.visits(attention, masks);
-  if (!attention.online_maximum() && softmax.dark_below > -INFINITY) {
+  if (!attention.online_maximum()) {
     states = tensors.with_dark_tiles(attention, states, arranged.at(softmax.shift->index),
                                      softmax.dark_below);
   }
