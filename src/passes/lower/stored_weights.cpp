@@ -143,6 +143,11 @@ Index stored_offset(const Value* value, Index offset) {
 
 }  // namespace
 
+const Value* behind_views(const Value* value) {
+  while (value->op != nullptr && is_view(value->op->kind)) value = value->op->operands[0];
+  return value;
+}
+
 bool is_code(DType dtype) {
   return dtype == DType::kI8 || dtype == DType::kU8 || is_nibble(dtype) ||
          dtype == DType::kF8E4M3FN || dtype == DType::kF8E5M2;

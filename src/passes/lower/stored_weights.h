@@ -31,4 +31,7 @@ bool lies_in_vectors(const Value* value);
 // Whether a tensor of [batch, groups, terms, columns] provably repeats itself along the terms.
 bool is_same_within_groups(const Value* value);
 
+// The tensor that views make the value of.
+const Value* behind_views(const Value* value);
+
 }  // namespace reprise::passes

@@ -94,14 +94,14 @@ Value* arranged_codes(Builder& builder, Value* codes, const Side& weights, Strea
 
 // From a stack, of which a library would need a copy.
 bool is_selected(const Value* codes) {
-  while (codes->op != nullptr && is_view(codes->op->kind)) codes = codes->op->operands[0];
-  return codes->op != nullptr && codes->op->attributes.has("addressed");
+  const Op* source = behind_views(codes)->op;
+  return source != nullptr && source->attributes.has("addressed");
 }
 
 // By a map, which could as well store the 16 bits.
 bool is_computed(const Value* value) {
-  while (value->op != nullptr && is_view(value->op->kind)) value = value->op->operands[0];
-  return value->op != nullptr && has_trait(value->op->kind, kElementwise);
+  const Op* source = behind_views(value)->op;
+  return source != nullptr && has_trait(source->kind, kElementwise);
 }
 
 // The conversion of stored f32 to 16 bits that the operand is a view of, if that is its only use.

@@ -15,7 +15,7 @@ using OriginKind = FlashAttention::Origin::Kind;
 // Or else a cache would be copied whole, as when it is computed or its features lie apart.
 bool is_stored_anyway(const Value* matrix, const UseCounts& uses) {
   if (!lies_in_vectors(matrix)) return false;
-  while (matrix->op != nullptr && is_view(matrix->op->kind)) matrix = matrix->op->operands[0];
+  matrix = behind_views(matrix);
   return matrix->op == nullptr || !has_trait(matrix->op->kind, kElementwise) ||
          (uses.contains(matrix) && uses.at(matrix) > 1);
 }

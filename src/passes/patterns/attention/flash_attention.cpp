@@ -18,7 +18,7 @@ struct Group {
   Values inputs;
 };
 
-// Finding the tiles that a mask hides takes about as long as so many layers save by our kernel.
+// By estimate, so many layers must save time by our kernel to pay for finding the hidden tiles.
 constexpr size_t kLayersThatShareAMask = 4;
 
 // On causal attention with narrow heads, our kernel takes about a tenth longer for each score than
