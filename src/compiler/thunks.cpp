@@ -193,7 +193,7 @@ class PlanEmitter {
       sequence.push_back(std::move(thunk));
     }
     for (const auto& [value, slice] : shadowed) slices_[value] = slice;
-    if (target_.compares_variants()) vary_reductions(sequence, shares);
+    if (target_.compares_variants() && fallbacks_ == 0) vary_reductions(sequence, shares);
     pack_copies(sequence, [&](const std::vector<int64_t>& sizes) {
       return add_kernel(stages::generate_copies(sizes, target_.multiprocessors()));
     });
@@ -303,9 +303,12 @@ class PlanEmitter {
     const ValueSet outer = captured_;
     if (op.kind == OpKind::kLoop)
       captured_.insert(action.step->reads.begin(), action.step->reads.end());
+    const int is_fallback = op.attributes.has("is_fallback") ? 1 : 0;
+    fallbacks_ += is_fallback;
     for (const RegionBuffers& nested : action.regions) {
       bodies.push_back(emit_region(nested, scratch.offset, thunk.writes));
     }
+    fallbacks_ -= is_fallback;
     captured_ = outer;
     std::vector<Slice> read_only;
     for (size_t i = overwritten_operands(op); i < op.operands.size(); ++i)
@@ -351,6 +354,8 @@ class PlanEmitter {
   Target& target_;
   const Origins& origins_;
   int custom_calls_ = 0;
+  // Among the enclosing ops. They run too seldom to be worth tuning.
+  int fallbacks_ = 0;
   // What the enclosing loops read from outside. A loop starts only when all of that is written.
   ValueSet captured_;
   Plan plan_;

@@ -27,19 +27,7 @@ Region copy_region(const Region& region, ValueMap& map) {
 
 Values copy_ops(Builder& builder, const Region& region, const Values& arguments, ValueMap& map) {
   for (size_t i = 0; i < arguments.size(); ++i) map[region.arguments[i].get()] = arguments[i];
-  for (const auto& op : region.ops) {
-    Values operands = op->operands;
-    remap(operands, map);
-    std::vector<Region> regions;
-    for (const Region& nested : op->regions) regions.push_back(copy_region(nested, map));
-    builder.set_location(op->location);
-    const Values results = builder.add(op->kind, operands, types_of(op->result_values()),
-                                       op->attributes, std::move(regions));
-    for (size_t i = 0; i < results.size(); ++i) {
-      map[op->result(i)] = results[i];
-      if (results[i]->name.empty()) results[i]->name = op->result(i)->name;
-    }
-  }
+  for (const auto& op : region.ops) builder.copy(*op, map);
   Values results = region.results;
   remap(results, map);
   return results;
@@ -111,6 +99,38 @@ Values Builder::splice(const Region& region, const Values& arguments) {
   Values results = copy_ops(*this, region, arguments, map);
   location_ = outer;
   return results;
+}
+
+void Builder::copy(const Op& op, ValueMap& map) {
+  Values operands = op.operands;
+  remap(operands, map);
+  std::vector<Region> regions;
+  for (const Region& nested : op.regions) regions.push_back(copy_region(nested, map));
+  set_location(op.location);
+  const Values results =
+      add(op.kind, operands, types_of(op.result_values()), op.attributes, std::move(regions));
+  for (size_t i = 0; i < results.size(); ++i) {
+    map[op.result(i)] = results[i];
+    if (results[i]->name.empty()) results[i]->name = op.result(i)->name;
+  }
+}
+
+Value* Builder::again(Value* value, ValueMap& known, const std::function<Value*(Value*)>& given) {
+  if (const auto found = known.find(value); found != known.end()) return found->second;
+  if (Value* own = given(value)) return known[value] = own;
+  const Op& op = *value->op;
+  for (Value* used : values_used_by(op)) again(used, known, given);
+  copy(op, known);
+  return known.at(value);
+}
+
+Values Builder::choose(Value* condition, const Values& otherwise, Region then,
+                       Attributes attributes) {
+  std::vector<Region> regions(1);
+  regions[0].results = otherwise;
+  regions.push_back(std::move(then));
+  return add(OpKind::kCase, {convert(condition, DType::kI32)}, types_of(otherwise),
+             std::move(attributes), std::move(regions));
 }
 
 Value* Builder::constant(const Array& array) {

@@ -35,6 +35,12 @@ class Builder {
   Value* add_one(OpKind kind, Values operands, const TensorType& type, Attributes attributes = {});
   // Copies a region's ops, with these values for its arguments, and returns its results.
   Values splice(const Region& region, const Values& arguments);
+  // With the values that `map` has for those that it uses. Its results join them there.
+  void copy(const Op& op, ValueMap& map);
+  // Computes a value again, from those for which `given` has one. `known` gathers the copies.
+  Value* again(Value* value, ValueMap& known, const std::function<Value*(Value*)>& given);
+  // The results of `then` if the condition holds.
+  Values choose(Value* condition, const Values& otherwise, Region then, Attributes attributes = {});
 
   Value* constant(const Array& array);
   Value* splat(const Array& scalar, const Dims& dims);

@@ -88,7 +88,8 @@ Attributes to_attributes(const FlashAttention& attention) {
     combiners.push_back(result.combiner ? static_cast<int64_t>(*result.combiner) : kNoCombiner);
     strides = concat(strides, result.strides);
     manners = concat(manners, {static_cast<int64_t>(result.factor.value_or(0)),
-                               static_cast<int64_t>(result.masking), result.has_wide_terms});
+                               static_cast<int64_t>(result.kept.value_or(0)), result.selects_last,
+                               result.has_wide_terms});
   }
   Dims origins;
   for (const auto& [kind, index] : attention.origins) {
@@ -130,9 +131,10 @@ FlashAttention flash_attention_of(const Op& op) {
     result.strides = {strides, strides + std::ssize(attention.row_dims)};
     strides += std::ssize(attention.row_dims);
     if (manner[0] > 0) result.factor = manner[0];
-    result.masking = static_cast<FlashAttention::Result::Masking>(manner[1]);
-    result.has_wide_terms = manner[2] != 0;
-    manner += 3;
+    if (manner[1] > 0) result.kept = manner[1];
+    result.selects_last = manner[2] != 0;
+    result.has_wide_terms = manner[3] != 0;
+    manner += 4;
   }
   const Dims& origins = op.attributes.dims("origins");
   for (size_t i = 0; i < origins.size(); i += 2) {

@@ -23,11 +23,12 @@ struct FlashAttention {
     // Whether a term is multiplied as two numbers of bf16, which is more precise than TF32.
     bool has_wide_terms = false;
 
-    // With an online softmax: the result of the region that multiplies the finished sum, and where
-    // the program makes some terms zero by a select: nowhere, before that factor, or after it.
-    enum class Masking : uint8_t { kNone, kInside, kLast };
+    // With an online softmax, results of the region: what multiplies the finished sum, and whether
+    // the program's selects keep a term, or make it zero whatever its weight.
     std::optional<size_t> factor;
-    Masking masking = Masking::kNone;
+    std::optional<size_t> kept;
+    // Whether they select after that factor.
+    bool selects_last = false;
   };
 
   // What an argument of the region is.

@@ -206,10 +206,10 @@ void check_flash_attention(const Checker& check) {
   const Region& terms = check.op().regions[0];
   check.expect_equal("the number of results", std::ssize(attention.results),
                      std::ssize(check.op().results));
-  check.expect_equal("the number of terms and factors",
-                     std::ssize(attention.results) +
-                         std::ranges::count_if(attention.results,
-                                               [](auto& one) { return one.factor.has_value(); }),
+  int64_t wanted = 0;
+  for (const auto& one : attention.results)
+    wanted += 1 + one.factor.has_value() + one.kept.has_value();
+  check.expect_equal("the number of terms, factors and predicates", wanted,
                      std::ssize(terms.results));
   check.expect_equal("the number of arguments", std::ssize(attention.origins),
                      std::ssize(terms.arguments));

@@ -201,4 +201,5 @@ def test_short_causal_layers_with_narrow_heads_take_our_own_kernel(
     (tmp_path / "a.mlir").write_text(jax.jit(prefill).lower(shape, shape, shape).as_text())
     command = [_native.COMMAND, "explain", "--target", "h100", tmp_path / "a.mlir"]
     plan = subprocess.check_output(command, text=True, env={})
-    assert plan.count("kernel flash_attention_" if is_own else "attention of") == layers
+    assert plan.count("attention of") == (0 if is_own else layers)
+    assert plan.count("kernel flash_attention_") == layers

@@ -131,9 +131,6 @@ RP_FUNCTION RpWords rp_rest_of(RpWords rounded, RpVector<float, 8> terms) {
 RP_FUNCTION float rp_softmax_shift(float maximum) {
   return maximum == rp_f32(0xFF800000u) ? 0.0f : maximum;
 }
-RP_FUNCTION bool rp_is_first_logit(float old_maximum, float maximum) {
-  return old_maximum == rp_f32(0xFF800000u) && maximum > old_maximum;
-}
 RP_FUNCTION float rp_softmax_weight(float logit, float shift) {
   return rp_power_of_two((logit - shift) * 1.44269504f);
 }
@@ -143,12 +140,4 @@ template <int kFragments>
 RP_FUNCTION void rp_rescale(RpStrip<kFragments>& sums, float upper, float lower) {
   RP_UNROLL
   for (int i = 0; i < 4 * kFragments; ++i) sums.at[i / 4].at[i % 4] *= i % 4 < 2 ? upper : lower;
-}
-
-template <int kFragments>
-RP_FUNCTION void rp_restart(RpStrip<kFragments>& sums, bool upper, bool lower) {
-  RP_UNROLL
-  for (int i = 0; i < 4 * kFragments; ++i) {
-    if (i % 4 < 2 ? upper : lower) sums.at[i / 4].at[i % 4] = 0;
-  }
 }

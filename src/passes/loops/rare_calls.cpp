@@ -121,14 +121,6 @@ Values mapped(const ValueMap& map, Values values) {
   return values;
 }
 
-void copy_op(Builder& builder, const Op& op, ValueMap& map) {
-  std::vector<Region> regions;
-  for (const Region& region : op.regions) regions.push_back(clone_region(region, map));
-  const Values made = builder.add(op.kind, mapped(map, op.operands), types_of(op.result_values()),
-                                  op.attributes, std::move(regions));
-  for (const auto& result : op.results) map[result.get()] = made[result->index];
-}
-
 // A lane that has stopped still goes through its checks while others run, so none may leave early.
 void tie_lanes(Region& turn) {
   for (const auto& op : turn.ops) op->attributes.erase("any_lane");
@@ -204,7 +196,7 @@ class QuietCopy {
     for (const auto& op : region.ops) {
       builder.set_location(op->location);
       if (!is_control_flow(op->kind)) {
-        copy_op(builder, *op, map_);
+        builder.copy(*op, map_);
         continue;
       }
       const Values made = op->kind == OpKind::kLoop ? copy_loop(builder, *op)
@@ -268,20 +260,10 @@ class QuietCopy {
   ValueMap map_;
 };
 
-Values add_with_regions(Builder& builder, OpKind kind, const Values& operands, Region first,
-                        std::optional<Region> second = {}) {
-  const std::vector<TensorType> types = types_of(first.results);
+Values add_loop(Builder& builder, const Values& operands, Region turn) {
   std::vector<Region> regions;
-  regions.push_back(std::move(first));
-  if (second) regions.push_back(std::move(*second));
-  return builder.add(kind, operands, types, {}, std::move(regions));
-}
-
-Values choose(Builder& builder, Value* condition, const Values& otherwise, Region then) {
-  Region unchanged;
-  unchanged.results = otherwise;
-  return add_with_regions(builder, OpKind::kCase, {builder.convert(condition, DType::kI32)},
-                          std::move(unchanged), std::move(then));
+  regions.push_back(std::move(turn));
+  return builder.add(OpKind::kLoop, operands, types_of(operands), {}, std::move(regions));
 }
 
 // The quiet copy has no effects. So if a check has fired, the loop itself starts again.
@@ -292,10 +274,10 @@ Values run_quietly_first(Builder& builder, const Op& loop, const std::vector<con
   Builder inside(again);
   inside.set_location(loop.location);
   ValueMap map;
-  copy_op(inside, loop, map);
+  inside.copy(loop, map);
   again.ops.back()->attributes.set("is_fallback", int64_t{1});
   again.results = mapped(map, loop.result_values());
-  return choose(builder, quiet.has_fired(builder), results, std::move(again));
+  return builder.choose(quiet.has_fired(builder), results, std::move(again));
 }
 
 // The ops of the turn that decide whether its checks fire, if they are a few on scalars.
@@ -372,12 +354,11 @@ Values run_quietly_between(Builder& builder, const Op& loop, const Region& forec
   Values arguments = state;
   for (Value*& value : arguments) value = is_token(value) ? value : inner.add_argument(value->type);
   inner.results = without_tokens(while_quiet(in_inner, after_turn(in_inner, quiet, arguments)));
-  state = with_tokens(
-      add_with_regions(in_outer, OpKind::kLoop, without_tokens(state), std::move(inner)), state);
+  state = with_tokens(add_loop(in_outer, without_tokens(state), std::move(inner)), state);
   loud.results = after_turn(in_loud, loop.regions[0], state);
-  outer.results = choose(in_outer, goes_on(in_outer, state), state, std::move(loud));
+  outer.results = in_outer.choose(goes_on(in_outer, state), state, std::move(loud));
   outer.results[0] = goes_on(in_outer, outer.results);
-  return own_of(add_with_regions(builder, OpKind::kLoop, initial, std::move(outer)));
+  return own_of(add_loop(builder, initial, std::move(outer)));
 }
 
 std::optional<Values> quieten(Builder& builder, const Op& loop, const Machine& machine) {

@@ -11,7 +11,8 @@ namespace reprise::stages {
 namespace {
 
 using OriginKind = FlashAttention::Origin::Kind;
-using Masking = FlashAttention::Result::Masking;
+
+Expr number(double x) { return literal(Array::scalar(DType::kF32, x)); }
 
 // Flash attention over any number of columns. Each four warps keep 64 rows, and the block passes
 // tiles of columns through a ring in shared memory, once for each round. With an online softmax
@@ -86,6 +87,8 @@ class TiledAttentionStage : AttentionWarp {
   void run_round(const AttentionRound& round, TileVisits& visits) {
     for (const size_t result : round.results) {
       if (is_stored(result)) continue;
+      if (attention_.results[result].kept)
+        keeps_any_[result] = {code_.variable("i32", "0"), code_.variable("i32", "0")};
       if (attention_.results[result].combiner) {
         start_totals(result);
       } else {
@@ -110,12 +113,12 @@ class TiledAttentionStage : AttentionWarp {
     finish_round(round);
   }
 
-  // Whether hidden columns may have a weight in one of the thread's rows.
+  // Whether hidden columns may have a weight, or one of NaN, in one of the thread's rows.
   Expr is_dark() {
     Exprs rows;
     for (const Expr& total : totals_[*maximum_]) {
-      rows.push_back(expr("{} < {}", as_f32(*maximum_, total),
-                          literal(Array::scalar(DType::kF32, attention_.visits->dark_below))));
+      rows.push_back(expr("!({0} >= {1} && {0} < {2})", as_f32(*maximum_, total),
+                          number(attention_.visits->dark_below), number(INFINITY)));
     }
     return listed(rows, " || ");
   }
@@ -243,13 +246,20 @@ class TiledAttentionStage : AttentionWarp {
   }
 
   // The terms of each of these results.
-  std::map<size_t, Exprs> evaluate(const Known& known, const std::vector<size_t>& results) {
+  std::map<size_t, Exprs> evaluate(const Chunk& chunk, const std::vector<size_t>& results) {
     std::map<size_t, Exprs> terms;
     for (int64_t term = 0; term < 2 * kRun; ++term) {
       code_.forgetting([&] {
-        for (const auto& [argument, values] : known)
+        for (const auto& [argument, values] : chunk.known)
           code_.remember(region_.arguments[argument].get(), 0, values[term]);
-        for (const size_t result : results) terms[result].push_back(term_of(result));
+        for (const size_t result : results) {
+          terms[result].push_back(term_of(result));
+          const std::optional<size_t> kept = attention_.results[result].kept;
+          if (!kept) continue;
+          const Expr& any = keeps_any_[result][term / kRun];
+          const Expr keeps = writer_.emitter.value(region_.results[*kept]);
+          code_.assign(any, expr("{} | ({})", any, both(chunk.columns[term % kRun].valid, keeps)));
+        }
       });
     }
     return terms;
@@ -263,25 +273,21 @@ class TiledAttentionStage : AttentionWarp {
       before.push_back(code_.snapshot("float", as_f32(maximum, total)));
     std::vector<Exprs> logits;
     for (const Chunk& chunk : all) {
-      logits.push_back(evaluate(chunk.known, {maximum}).at(maximum));
+      logits.push_back(evaluate(chunk, {maximum}).at(maximum));
       reduce(maximum, logits.back(), chunk.columns);
     }
-    const bool has_masked_terms = std::ranges::any_of(
-        attention_.results, [](const auto& result) { return result.masking != Masking::kNone; });
     Exprs shifts;
     Exprs scales;
-    Exprs restarts;
     for (const int half : {0, 1}) {
       const Expr& total = totals_[maximum][half];
       code_.assign(total, across_quarters(maximum, total));
       const Expr now = code_.snapshot("float", as_f32(maximum, total));
-      const Expr shift = code_.snapshot("float", expr("rp_softmax_shift({})", now));
-      scales.push_back(code_.let("float", expr("rp_softmax_weight({}, {})", before[half], shift)));
-      // Where a mask picks the terms, only their sum can tell whether a row without a finite logit
-      // is NaN. So its weights are NaN, as in the program, and its sums restart at the first one.
-      shifts.push_back(has_masked_terms ? now : shift);
-      if (has_masked_terms)
-        restarts.push_back(code_.let("bool", expr("rp_is_first_logit({}, {})", before[half], now)));
+      shifts.push_back(code_.snapshot("float", expr("rp_softmax_shift({})", now)));
+      const Expr scale =
+          code_.let("float", expr("rp_softmax_weight({}, {})", before[half], shifts.back()));
+      // A NaN must not reach the sums of a row whose terms are all selected away.
+      scales.push_back(
+          keeps_any_.empty() ? scale : code_.let("float", expr("{0} > 0 ? {0} : 0.0f", scale)));
     }
     for (const size_t result : round.results) {
       for (size_t i = 0; result != maximum && i < totals_[result].size(); ++i) {
@@ -291,7 +297,6 @@ class TiledAttentionStage : AttentionWarp {
             : code_.call(expr("rp_rescale({}, {})", total, listed(scales)));
       }
     }
-    if (has_masked_terms) code_.when(listed(restarts, " || "), [&] { restart(round, restarts); });
     for (size_t i = 0; i < all.size(); ++i) {
       Exprs& weights = all[i].known[attention_.origins.size() - 1];
       for (int64_t term = 0; term < 2 * kRun; ++term) {
@@ -302,23 +307,12 @@ class TiledAttentionStage : AttentionWarp {
     }
   }
 
-  void restart(const AttentionRound& round, const Exprs& rows) {
-    for (const size_t result : round.results) {
-      for (size_t i = 0; result != maximum_ && i < totals_[result].size(); ++i) {
-        const Expr& total = totals_[result][i];
-        attention_.results[result].combiner
-            ? code_.assign(total, expr("{} ? 0.0f : {}", rows[i], total))
-            : code_.call(expr("rp_restart({}, {})", total, listed(rows)));
-      }
-    }
-  }
-
   void add_terms(const AttentionRound& round, const Chunk& chunk, int64_t number,
                  const std::vector<TileProducts::Mix>& mixes) {
     std::vector<size_t> results = round.results;
     std::erase(results, maximum_);
     auto mix = mixes.begin();
-    for (const auto& [result, terms] : evaluate(chunk.known, results)) {
+    for (const auto& [result, terms] : evaluate(chunk, results)) {
       if (attention_.results[result].combiner) {
         is_stored(result) ? store_terms(result, terms, chunk.columns)
                           : reduce(result, terms, chunk.columns);
@@ -378,16 +372,19 @@ class TiledAttentionStage : AttentionWarp {
       }
       if (own.factor) factor = writer_.emitter.value(region_.results[*own.factor]);
     });
-    // Where all logits are minus infinity, the program's exponentials are NaN.
-    if (own.masking == Masking::kNone) {
-      const auto number = [](double x) { return literal(Array::scalar(DType::kF32, x)); };
-      factor =
-          code_.let("float", expr("{} == {} ? {} : {}", as_f32(*maximum_, totals_[*maximum_][half]),
-                                  number(-INFINITY), number(NAN), factor));
+    // Where all logits are minus infinity, or one is NaN, all the program's exponentials are NaN.
+    Expr is_broken =
+        expr("!({} > {})", as_f32(*maximum_, totals_[*maximum_][half]), number(-INFINITY));
+    if (own.kept) {
+      Expr any = code_.snapshot("i32", keeps_any_[result][half]);
+      for (const int mask : {1, 2})
+        any = code_.snapshot("i32", expr("{} | {}", any, writer_.shuffle(DType::kI32, any, mask)));
+      is_broken = expr("{} != 0 && {}", any, is_broken);
+      if (own.selects_last) factor = expr("({} != 0 ? {} : 1.0f)", any, factor);
     }
-    return [this, factor, is_last = own.masking == Masking::kLast](const Expr& sum) {
-      return code_.snapshot("float", is_last ? expr("{0} == 0 ? 0.0f : {0} * {1}", sum, factor)
-                                             : expr("{} * {}", sum, factor));
+    factor = code_.snapshot("float", expr("{} ? {} : {}", is_broken, number(NAN), factor));
+    return [this, factor](const Expr& sum) {
+      return code_.snapshot("float", expr("{} * {}", sum, factor));
     };
   }
 
@@ -419,6 +416,8 @@ class TiledAttentionStage : AttentionWarp {
   const std::optional<size_t> maximum_;
   // The tensors that are the same along a row.
   Known row_values_;
+  // For each result with selects, and each row: whether they have kept one of the thread's terms.
+  std::map<size_t, Exprs> keeps_any_;
 };
 
 }  // namespace

@@ -63,7 +63,7 @@ class AttentionFuser {
   }
 
   // A softmax's gradient then needs no pass of its own over the scores for its sums.
-  void take_sums_from_products() {
+  void take_sums_from_products(const Machine& machine) {
     find_all(false);
     Builder builder(region_);
     ValueMap replacements;
@@ -75,7 +75,7 @@ class AttentionFuser {
         }
         for (const Sink& product : scores.sinks) {
           if (!product.matrix || product.side != sum.side || depends_on(product, sum)) continue;
-          if (Value* same = FlashDraft(scores, {&sum, &product}).sum_from_product(builder))
+          if (Value* same = FlashDraft(scores, {&sum, &product}).sum_from_product(builder, machine))
             replacements[sum.op->result()] = same;
         }
       }
@@ -271,15 +271,17 @@ class AttentionFuser {
 
 void use_library_attention(Region& body, Target& target, const LibraryAttention& policy) {
   const UseCounts uses = count_uses(body);
-  for_each_body(body, [&](Region& region) {
-    AttentionFuser(region, uses, policy.least_rows).use_library(target, policy);
-  });
+  // Listed first, since each call adds a branch that must keep its scores.
+  std::vector<Region*> regions;
+  for_each_body(body, [&](Region& region) { regions.push_back(&region); });
+  for (Region* region : regions)
+    AttentionFuser(*region, uses, policy.least_rows).use_library(target, policy);
 }
 
 void use_flash_attention(Region& body, const Machine& machine, int64_t least_rows) {
   UseCounts uses = count_uses(body);
   for_each_body(body, [&](Region& region) {
-    AttentionFuser(region, uses, least_rows).take_sums_from_products();
+    AttentionFuser(region, uses, least_rows).take_sums_from_products(machine);
   });
   eliminate_dead_code(body);
   uses = count_uses(body);

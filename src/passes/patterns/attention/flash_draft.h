@@ -6,6 +6,7 @@
 
 #include "ir/flash_attention.h"
 #include "machine/machine.h"
+#include "passes/patterns/attention/score_tensors.h"
 #include "passes/patterns/attention/scores.h"
 
 namespace reprise::passes {
@@ -28,7 +29,7 @@ class FlashDraft {
   Values add_for_few_rows(Builder& builder, const UseCounts& uses, const Machine& machine);
   // The sinks are a sum and a product. In a softmax's gradient, the first is the second times the
   // output's gradient, summed over the features. Gives that, or null.
-  Value* sum_from_product(Builder& builder);
+  Value* sum_from_product(Builder& builder, const Machine& machine);
 
  private:
   struct Input {
@@ -51,6 +52,8 @@ class FlashDraft {
   Value* tensor_of(Builder& builder, const Input& input) const;
   bool is_online_sooner(const Machine& machine) const;
   bool add_tiles(Builder& builder, const Machine& machine, Values& operands);
+  void add_visits(Builder& builder, const SoftmaxTerms& softmax, const Tensors& arranged,
+                  Values& operands);
   Value* reduce_stored(Builder& builder, const Sink& sink, Value* terms) const;
   Values add_op(Builder& builder, const Values& operands);
   Dims stored_order(const Sink& sink) const;

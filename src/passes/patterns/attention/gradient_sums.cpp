@@ -8,7 +8,7 @@ namespace reprise::passes {
 
 // The terms of the two may differ by the product of the output's gradient with the values, and by
 // factors that are the same along a row.
-Value* FlashDraft::sum_from_product(Builder& builder) {
+Value* FlashDraft::sum_from_product(Builder& builder, const Machine& machine) {
   const Sink& sum = *sinks_[0];
   const Sink& product = *sinks_[1];
   Monomial ratio = monomial_of(region_.results[0]);
@@ -56,7 +56,19 @@ Value* FlashDraft::sum_from_product(Builder& builder) {
   total = builder.transpose(builder.reshape(total, pick(axes_.sizes, own)),
                             order_towards(own, flattened(sum.parts)));
   const TensorType& type = sum.op->result()->type;
-  return builder.convert(builder.reshape(total, type.dims), type.dtype);
+  total = builder.convert(builder.reshape(total, type.dims), type.dtype);
+  const auto is_predicate = [](const auto& power) {
+    return power.first->type.dtype == DType::kBool;
+  };
+  if (std::ranges::none_of(weight.powers, is_predicate)) return total;
+
+  // A select keeps a NaN among the values out of the sum, but not out of the product.
+  Region exact;
+  Builder inside(exact);
+  exact.results = FlashDraft(scores_, {&sum}).add_to(inside, machine);
+  if (exact.results.empty()) return nullptr;
+  return builder.choose(any_of(builder, {exceeds(builder, total, kMostFinite)}), {total},
+                        std::move(exact), {{"is_fallback", int64_t{1}}})[0];
 }
 
 }  // namespace reprise::passes

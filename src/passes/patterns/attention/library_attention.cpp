@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <bit>
 #include <future>
+#include <span>
 
 #include "base/text.h"
 #include "index/op_maps.h"
 #include "ir/routine_op.h"
+#include "passes/patterns/attention/library_checks.h"
+#include "passes/patterns/attention/magnitudes.h"
 
 namespace reprise::passes {
 namespace {
@@ -105,8 +108,23 @@ class HeadLayout {
 
   // A call's result, as the product has it.
   Value* as_product(Builder& builder, Value* result, const Sink& sink, bool heads_first) const {
-    const Parts& parts = parts_[sink.side];
-    const Layout stored = flattened(parts, heads_first ? Dims{0, 1, 2} : Dims{0, 2, 1});
+    const auto [split, order] = towards_product(sink, heads_first);
+    return builder.reshape(builder.transpose(builder.reshape(result, split), order),
+                           sink.op->result()->type.dims);
+  }
+
+  // The reverse of that, in the type of the result.
+  Value* as_result(Builder& builder, Value* product, const Sink& sink, bool heads_first,
+                   const TensorType& type) const {
+    const auto [split, order] = towards_product(sink, heads_first);
+    Value* parts = builder.reshape(builder.convert(product, type.dtype), pick(split, order));
+    return builder.reshape(builder.transpose(parts, inverse_permutation(order)), type.dims);
+  }
+
+ private:
+  // The dims that a result splits into, and their order in the product.
+  std::pair<Dims, Dims> towards_product(const Sink& sink, bool heads_first) const {
+    const Layout stored = flattened(parts_[sink.side], heads_first ? Dims{0, 1, 2} : Dims{0, 2, 1});
     const TensorType& type = sink.op->result()->type;
     Dims order;
     int64_t next_feature = std::ssize(stored);
@@ -115,12 +133,9 @@ class HeadLayout {
       for (const int64_t axis : sink.parts[i])
         order.push_back(std::ranges::find(stored, axis) - stored.begin());
     }
-    Value* split = builder.reshape(
-        result, concat(pick(axes_.sizes, stored), pick(type.dims, sink.feature_axes)));
-    return builder.reshape(builder.transpose(split, order), type.dims);
+    return {concat(pick(axes_.sizes, stored), pick(type.dims, sink.feature_axes)), order};
   }
 
- private:
   Indices coordinates(const Matrix& matrix, size_t side) {
     Indices at;
     for (const int64_t size : concat(sizes(side), {matrix.features()}))
@@ -220,9 +235,15 @@ class CallWriter {
     }
     Values results =
         add_routine(builder, forward, {operands[0], operands[1], operands[2]}, *scratch);
+    Value* is_suspect = builder.map(OpKind::kOr, {output_is_suspect(builder, forward, results),
+                                                  inputs_are_suspect(builder, forward)});
+    results[0] = or_exact(builder, forward, is_suspect, {sinks.data(), 1}, {results[0]})[0];
     if (has_gradient) {
       operands.insert(operands.end(), results.begin(), results.end());
-      const Values gradients = add_routine(builder, backward, operands, *more_scratch);
+      Values gradients = add_routine(builder, backward, operands, *more_scratch);
+      is_suspect = builder.map(OpKind::kOr,
+                               {is_suspect, gradients_are_suspect(builder, backward, gradients)});
+      gradients = or_exact(builder, backward, is_suspect, std::span(sinks).subspan(1), gradients);
       results = {results[0], gradients[0], gradients[1], gradients[2]};
     }
     for (size_t i = 0; i < sinks.size(); ++i) {
@@ -256,6 +277,45 @@ class CallWriter {
 
   DType dtype() const { return inputs_[0].matrix->value->type.dtype; }
   Located source_of(const Input& input) { return layout_.trace(*input.matrix, input.side).back(); }
+
+  // What no result would show: scores that outweigh an added mask, and keys that no query sees.
+  Value* inputs_are_suspect(Builder& builder, const Routine& routine) const {
+    using enum AttentionCall::Tensor;
+    const bool has_unseen_keys = routine.rows + attention_.most_ahead < routine.columns;
+    Value* any = builder.splat({DType::kBool, {}}, 0);
+    for (const auto tensor : {kQueries, kKeys, kValues}) {
+      const bool lifts = attention_.adds_mask && tensor != kValues;
+      if (!lifts && (!has_unseen_keys || tensor == kQueries)) continue;
+      const Matrix& matrix = *inputs_[tensor].matrix;
+      const double bound = lifts ? most_feature(matrix.features()) : kMostFinite;
+      any =
+          builder.map(OpKind::kOr, {any, any_of(builder, {exceeds(builder, matrix.value, bound)})});
+    }
+    return any;
+  }
+
+  // A call's results, or if they are suspect what the program's own ops give. Those that have no
+  // sink stay.
+  Values or_exact(Builder& builder, const Routine& routine, Value* is_suspect,
+                  std::span<const Sink* const> sinks, const Values& results) {
+    if (std::ranges::count(sinks, nullptr) == std::ssize(sinks)) return results;
+    ValueSet sources;
+    for (const Input& input : inputs_) sources.insert(source_of(input).value);
+    const auto given = [&](Value* value) {
+      return value->op == nullptr || sources.contains(value) ? value : nullptr;
+    };
+    Region exact;
+    Builder inside(exact);
+    ValueMap copies;
+    exact.results = results;
+    for (size_t i = 0; i < sinks.size(); ++i) {
+      if (sinks[i] == nullptr) continue;
+      exact.results[i] =
+          layout_.as_result(inside, inside.again(sinks[i]->op->result(), copies, given), *sinks[i],
+                            routine.attention.heads_first, results[i]->type);
+    }
+    return builder.choose(is_suspect, results, std::move(exact), {{"is_fallback", int64_t{1}}});
+  }
 
   Routine routine(RoutineKind kind) const {
     const Dims queries = layout_.sizes(attention_.side);

@@ -7,7 +7,7 @@
 
 #include "index/op_maps.h"
 #include "passes/patterns/attention/diagonals.h"
-#include "passes/patterns/attention/softmax_terms.h"
+#include "passes/patterns/attention/magnitudes.h"
 
 namespace reprise::passes {
 namespace {
@@ -167,6 +167,7 @@ class Matcher {
       if (bias->number(i) == 0) continue;
       if (!(bias->number(i) * found_.scale <= kHiddenScore)) return false;
       visible_[i] = false;
+      found_.adds_mask = true;
     }
     return bias.has_value();
   }

@@ -14,6 +14,8 @@ struct PlainAttention {
   // As in an AttentionCall.
   int64_t most_behind = 0;
   int64_t most_ahead = 0;
+  // Whether it hides by adding to the scores.
+  bool adds_mask = false;
   // By side: the queries and the keys; and null, or the output's gradient and the values.
   const std::array<Matrix, 2>* factors = nullptr;
   const std::array<Matrix, 2>* gradient_factors = nullptr;

@@ -88,24 +88,14 @@ class ScanPair {
   }
 
   // The same value in the later loop's turn.
-  Value* again(Value* value) {
-    if (is_from_outside(value)) return value;
-    const Op* op = value->op;
-    if (const auto known = again_.find(value); known != again_.end()) return known->second;
-    const bool is_free = op != nullptr && (is_view(op->kind) || op->kind == OpKind::kIota ||
-                                           op->kind == OpKind::kConstant);
-    if (!is_free && !of_attention_.contains(value)) return again_[value] = from_a_stack(value);
-    Values operands;
-    for (Value* operand : op->operands) operands.push_back(again(operand));
-    std::vector<Region> regions;
-    for (const Region& region : op->regions) {
-      ValueMap captured;
-      for (Value* one : captured_values(region)) captured[one] = again(one);
-      regions.push_back(clone_region(region, captured));
-    }
-    builder_.set_location(op->location);
-    return again_[value] = builder_.add(op->kind, operands, {value->type}, op->attributes,
-                                        std::move(regions))[0];
+  Value* again(Value* kept) {
+    return builder_.again(kept, again_, [&](Value* value) {
+      if (is_from_outside(value)) return value;
+      const Op* op = value->op;
+      const bool is_free = op != nullptr && (is_view(op->kind) || op->kind == OpKind::kIota ||
+                                             op->kind == OpKind::kConstant);
+      return is_free || of_attention_.contains(value) ? nullptr : from_a_stack(value);
+    });
   }
 
   Value* from_a_stack(Value* value) {

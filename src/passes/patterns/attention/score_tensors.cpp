@@ -17,6 +17,17 @@ bool is_cheap_map(const Op& op) {
          op.kind != OpKind::kDivide && op.kind != OpKind::kRemainder && !op.attributes.has("held");
 }
 
+// Along the batch, the rows and the columns.
+Dims tile_lengths(const FlashAttention& attention) {
+  return {1, attention.tiles.groups * kGroupRows, attention.tiles.columns};
+}
+
+Dims tile_counts(const FlashAttention& attention) {
+  const Dims lengths = tile_lengths(attention);
+  return {attention.batch, ceil_div(attention.rows, lengths[1]),
+          ceil_div(attention.columns, lengths[2])};
+}
+
 }  // namespace
 
 ScoreTensors::ScoreTensors(Builder& builder, const ScoreAxes& axes, size_t side)
@@ -120,6 +131,18 @@ Value* ScoreTensors::as_operand(const ScoreTensor& tensor) {
   return builder_.reshape(spread(tensor, layout), dims);
 }
 
+// The or of each run of so many along an axis, which that cuts in two, and of these further axes.
+Value* ScoreTensors::joined_along(Value* bits, int64_t axis, int64_t length, const Dims& further) {
+  Value* zero = builder_.splat({DType::kI32, {}}, 0);
+  Dims dims = bits->type.dims;
+  Dims padding(3);
+  padding[axis] = round_up(dims[axis], length) - dims[axis];
+  dims[axis] = ceil_div(dims[axis], length);
+  dims.insert(dims.begin() + axis + 1, length);
+  return builder_.reduce({builder_.reshape(builder_.pad(bits, zero, Dims(3), padding), dims), zero},
+                         concat({axis + 1}, further), combiner_region(OpKind::kOr, DType::kI32))[0];
+}
+
 // The or of each tile's bits, as [batch, tiles of rows, tiles of columns].
 Value* ScoreTensors::joined_by_tiles(const FlashAttention& attention, const ScoreTensor& bits) {
   Layout batch = axes_.batch;
@@ -127,37 +150,28 @@ Value* ScoreTensors::joined_by_tiles(const FlashAttention& attention, const Scor
   ScoreAxes fewer = axes_;
   fewer.batch = batch;
   Value* value = ScoreTensors(builder_, fewer, side_).as_operand(bits);
-  const Dims lengths = {1, attention.tiles.groups * kGroupRows, attention.tiles.columns};
-  Value* zero = builder_.splat({DType::kI32, {}}, 0);
   for (const int64_t axis : {2, 1}) {
-    Dims dims = value->type.dims;
-    if (dims[axis] == 1) continue;
-    Dims padding(3);
-    padding[axis] = round_up(dims[axis], lengths[axis]) - dims[axis];
-    dims[axis] = ceil_div(dims[axis], lengths[axis]);
-    dims.insert(dims.begin() + axis + 1, lengths[axis]);
-    value = builder_.reshape(builder_.pad(value, zero, Dims(3), padding), dims);
-    value =
-        builder_.reduce({value, zero}, {axis + 1}, combiner_region(OpKind::kOr, DType::kI32))[0];
+    if (value->type.dims[axis] > 1)
+      value = joined_along(value, axis, tile_lengths(attention)[axis]);
   }
-  const Dims tiles = {ceil_div(attention.rows, lengths[1]),
-                      ceil_div(attention.columns, lengths[2])};
+  const Dims tiles = pick(tile_counts(attention), {1, 2});
   const auto rank = std::ssize(axes_.batch);
   value = builder_.reshape(
       value, concat(pick(axes_.sizes, batch), {value->type.dims[1], value->type.dims[2]}));
   value = builder_.broadcast(value, concat(pick(axes_.sizes, axes_.batch), tiles),
                              concat(order_towards(axes_.batch, batch), {rank, rank + 1}));
-  return builder_.reshape(value, concat({attention.batch}, tiles));
+  return builder_.reshape(value, tile_counts(attention));
 }
 
 Value* ScoreTensors::visits(const FlashAttention& attention,
-                            const std::vector<std::pair<SoftmaxTerms::Mask, ScoreTensor>>& masks) {
+                            const std::vector<SoftmaxTerms::Mask>& masks, const Tensors& tensors) {
   ScoreTensor hidden = number(DType::kBool, 0);
   ScoreTensor changed = hidden;
   const auto also = [&](ScoreTensor& any, const ScoreTensor& one) {
     any = map(OpKind::kOr, {any, one}, DType::kBool);
   };
-  for (const auto& [mask, tensor] : masks) {
+  for (const SoftmaxTerms::Mask& mask : masks) {
+    const ScoreTensor& tensor = tensors.at(mask.argument);
     const bool is_added = tensor.value->type.dtype != DType::kBool;
     const ScoreTensor differs = is_added          ? compare("NE", tensor, 0)
                                 : mask.shown != 0 ? map(OpKind::kNot, {tensor}, DType::kBool)
@@ -174,11 +188,24 @@ Value* ScoreTensors::visits(const FlashAttention& attention,
                                                   number(DType::kI32, Visits::kSeen))));
 }
 
-Value* ScoreTensors::with_dark_tiles(const FlashAttention& attention, Value* visits,
-                                     const ScoreTensor& shift, double below) {
-  const ScoreTensor is_dark = map(OpKind::kConvert, {compare("LT", shift, below)}, DType::kI32);
-  static_assert(FlashAttention::Visits::kSeen == 1);
-  return builder_.map(OpKind::kOr, {visits, joined_by_tiles(attention, is_dark)});
+static_assert(FlashAttention::Visits::kSeen == 1, "a predicate becomes that bit");
+
+Value* ScoreTensors::tiles_outside(const FlashAttention& attention, const ScoreTensor& tensor,
+                                   double least, double most) {
+  const ScoreTensor is_within =
+      map(OpKind::kAnd, {compare("GE", tensor, least), compare("LE", tensor, most)}, DType::kBool);
+  return joined_by_tiles(
+      attention,
+      map(OpKind::kConvert, {map(OpKind::kNot, {is_within}, DType::kBool)}, DType::kI32));
+}
+
+Value* ScoreTensors::tiles_outside(const FlashAttention& attention, const Matrix& matrix,
+                                   size_t side, double bound) {
+  const int64_t axis = side == side_ ? 1 : 2;
+  Value* bits = builder_.convert(exceeds(builder_, axes_.arrange(builder_, matrix, side), bound),
+                                 DType::kI32);
+  bits = joined_along(bits, 1, tile_lengths(attention)[axis], {3});
+  return builder_.broadcast(bits, tile_counts(attention), {0, axis});
 }
 
 }  // namespace reprise::passes

@@ -13,6 +13,9 @@ struct ScoreTensor {
   Layout layout;
 };
 
+// By their arguments of the op's region.
+using Tensors = std::map<size_t, ScoreTensor>;
+
 class ScoreTensors {
  public:
   // `side` is that of the op's rows.
@@ -24,12 +27,15 @@ class ScoreTensors {
   Value* as_operand(const ScoreTensor& tensor);
   bool varies_along(const ScoreTensor& tensor, size_t side) const;
 
-  // The operand of FlashAttention::Visits. Each mask comes with its tensor.
-  Value* visits(const FlashAttention& attention,
-                const std::vector<std::pair<SoftmaxTerms::Mask, ScoreTensor>>& masks);
-  // With all the tiles of each row or column whose shift is below this.
-  Value* with_dark_tiles(const FlashAttention& attention, Value* visits, const ScoreTensor& shift,
-                         double below);
+  // The operand of FlashAttention::Visits.
+  Value* visits(const FlashAttention& attention, const std::vector<SoftmaxTerms::Mask>& masks,
+                const Tensors& tensors);
+  // Of the same shape: the tiles with an element that is NaN, or not within these bounds.
+  Value* tiles_outside(const FlashAttention& attention, const ScoreTensor& tensor, double least,
+                       double most);
+  // The same for the rows of a matrix of that side.
+  Value* tiles_outside(const FlashAttention& attention, const Matrix& matrix, size_t side,
+                       double bound);
 
  private:
   bool is_made_of_less(const Value* value, const Layout& layout, size_t axes, int& steps) const;
@@ -39,6 +45,7 @@ class ScoreTensors {
                   Attributes attributes = {});
   ScoreTensor number(DType dtype, double value);
   ScoreTensor compare(const char* direction, const ScoreTensor& tensor, double value);
+  Value* joined_along(Value* bits, int64_t axis, int64_t length, const Dims& further = {});
   Value* joined_by_tiles(const FlashAttention& attention, const ScoreTensor& bits);
 
   Builder& builder_;

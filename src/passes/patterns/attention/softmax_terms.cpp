@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "ir/builder.h"
 #include "ir/queries.h"
@@ -11,7 +12,6 @@ namespace reprise::passes {
 namespace {
 
 using OriginKind = FlashAttention::Origin::Kind;
-using Masking = FlashAttention::Result::Masking;
 
 // A fill that nothing is added to need only be this low, since the maximum is compared with it.
 constexpr double kHighestFill = -1e4;
@@ -83,7 +83,8 @@ class OnlineRewriter {
   struct Split {
     Value* term;
     Value* factor = nullptr;
-    Masking masking = Masking::kNone;
+    Value* kept = nullptr;
+    bool selects_last = false;
   };
 
   OnlineRewriter(const SoftmaxTerms& softmax, const FlashAttention& attention, Region& region,
@@ -136,7 +137,7 @@ class OnlineRewriter {
 
   std::optional<Split> times(std::optional<Split> inner, OpKind kind, Value* by) {
     if (!inner) return inner;
-    if (inner->masking == Masking::kLast && late_.contains(by)) inner->masking = Masking::kInside;
+    if (late_.contains(by)) inner->selects_last = false;
     Value*& part = early_.contains(by) ? inner->term : inner->factor;
     part =
         builder_.map(kind, {part != nullptr ? part : number(1), builder_.convert(by, DType::kF32)});
@@ -152,7 +153,9 @@ class OnlineRewriter {
     Values operands = {predicate, number(0), number(0)};
     operands[own] = inner->term;
     inner->term = builder_.map(OpKind::kSelect, operands);
-    inner->masking = Masking::kLast;
+    Value* keeps = own == 1 ? predicate : builder_.map(OpKind::kNot, {predicate});
+    inner->kept = inner->kept != nullptr ? builder_.map(OpKind::kAnd, {inner->kept, keeps}) : keeps;
+    inner->selects_last = true;
     return inner;
   }
 
@@ -204,6 +207,29 @@ bool vanishes(const SoftmaxTerms& softmax, const Value* term) {
   }
 }
 
+std::set<size_t> read_where_hidden(const std::vector<SoftmaxTerms::Mask>& masks,
+                                   const Values& values) {
+  std::set<size_t> arguments;
+  for (const SoftmaxTerms::Mask& mask : masks) {
+    ValueSet seen;
+    for (Values pending = values; !pending.empty();) {
+      const Value* value = pending.back();
+      pending.pop_back();
+      const Op* op = value->op;
+      if (!seen.insert(value).second) continue;
+      if (op == nullptr) {
+        arguments.insert(value->index);
+      } else if (op->kind == OpKind::kSelect && op->operands[0]->op == nullptr &&
+                 std::cmp_equal(op->operands[0]->index, mask.argument)) {
+        pending.push_back(op->operands[mask.shown != 0 ? 2 : 1]);
+      } else {
+        pending.insert(pending.end(), op->operands.begin(), op->operands.end());
+      }
+    }
+  }
+  return arguments;
+}
+
 bool make_online(const SoftmaxTerms& softmax, FlashAttention& attention, Region& region) {
   const auto [kind, maximum] = attention.origins[softmax.shift->index];
   if (kind != OriginKind::kReduction || attention.results[maximum].combiner != OpKind::kMaximum ||
@@ -228,10 +254,13 @@ bool make_online(const SoftmaxTerms& softmax, FlashAttention& attention, Region&
       return false;
     }
     results[i] = split->term;
-    result.masking = split->masking;
-    if (split->factor == nullptr) continue;
-    result.factor = results.size();
-    results.push_back(split->factor);
+    result.selects_last = split->selects_last;
+    for (const auto& [place, value] :
+         {std::pair(&result.factor, split->factor), std::pair(&result.kept, split->kept)}) {
+      if (value == nullptr) continue;
+      *place = results.size();
+      results.push_back(value);
+    }
   }
   region.results = results;
   attention = online;

@@ -2,15 +2,14 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "ir/flash_attention.h"
+#include "passes/patterns/attention/magnitudes.h"
 
 // What can be told of the region of a `flash_attention` op whose terms come from a softmax.
 namespace reprise::passes {
-
-// No score that means anything is so low, so from here on a weight is zero.
-inline constexpr double kHiddenScore = -1e9;
 
 struct SoftmaxTerms {
   // An argument that can hide a score.
@@ -37,6 +36,10 @@ std::optional<SoftmaxTerms> find_softmax(const FlashAttention& attention, const 
 
 // Whether the term is zero wherever the exponential is.
 bool vanishes(const SoftmaxTerms& softmax, const Value* term);
+
+// The arguments that these values depend on wherever one of the masks hides a score.
+std::set<size_t> read_where_hidden(const std::vector<SoftmaxTerms::Mask>& masks,
+                                   const Values& values);
 
 // Rewrites the terms for one pass with a running maximum. That works if the shift is the op's own
 // maximum of the logits, and every other term is the exponential times factors. If not, it changes

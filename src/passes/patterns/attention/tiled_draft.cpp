@@ -1,6 +1,8 @@
+#include <algorithm>
+#include <cmath>
+
 #include "passes/patterns/attention/flash_draft.h"
 #include "passes/patterns/attention/flash_tiles.h"
-#include "passes/patterns/attention/score_tensors.h"
 
 // The part of a FlashDraft that is for many columns.
 namespace reprise::passes {
@@ -9,9 +11,6 @@ namespace {
 // Looking for hidden tiles takes a pass over a bias, which is worth it if so many scores share each
 // element.
 constexpr int64_t kLeastUsesOfASummedBias = 4;
-
-// By their arguments.
-using Tensors = std::map<size_t, ScoreTensor>;
 
 bool all_results_vanish(const SoftmaxTerms& softmax, const FlashAttention& attention,
                         const Region& region) {
@@ -24,29 +23,57 @@ bool all_results_vanish(const SoftmaxTerms& softmax, const FlashAttention& atten
   return true;
 }
 
-void add_visits(const SoftmaxTerms& softmax, ScoreTensors& tensors, const Tensors& arranged,
-                FlashAttention& attention, Values& operands) {
-  FlashAttention::Visits visits{operands.size(), {}, softmax.dark_below};
-  const int64_t scores = attention.batch * attention.rows * attention.columns;
-  std::vector<std::pair<SoftmaxTerms::Mask, ScoreTensor>> masks;
-  for (const SoftmaxTerms::Mask& mask : softmax.masks) {
-    const ScoreTensor& tensor = arranged.at(mask.argument);
-    const TensorType& type = tensor.value->type;
-    if (type.dtype != DType::kBool && type.elements() * kLeastUsesOfASummedBias > scores) continue;
-    masks.emplace_back(mask, tensor);
-    visits.shown[mask.argument] = mask.shown;
-  }
-  if (masks.empty()) return;
-  Value* states = tensors.visits(attention, masks);
-  if (!attention.online_maximum()) {
-    states = tensors.with_dark_tiles(attention, states, arranged.at(softmax.shift->index),
-                                     softmax.dark_below);
-  }
-  operands.push_back(states);
-  attention.visits = visits;
+bool is_too_large_to_search(const ScoreTensor& tensor, const FlashAttention& attention) {
+  const TensorType& type = tensor.value->type;
+  return is_float(type.dtype) && type.elements() * kLeastUsesOfASummedBias >
+                                     attention.batch * attention.rows * attention.columns;
 }
 
 }  // namespace
+
+// A hidden tile may be skipped only if it adds zeros. So it is still visited where a factor is not
+// finite, where a score could outweigh a mask that is added, or where the shift is too low.
+void FlashDraft::add_visits(Builder& builder, const SoftmaxTerms& softmax, const Tensors& arranged,
+                            Values& operands) {
+  ScoreTensors tensors(builder, axes_, side_);
+  FlashAttention::Visits visits{operands.size(), {}, softmax.dark_below};
+  std::vector<SoftmaxTerms::Mask> masks = softmax.masks;
+  std::erase_if(masks, [&](const SoftmaxTerms::Mask& mask) {
+    return is_too_large_to_search(arranged.at(mask.argument), attention_);
+  });
+  const std::set<size_t> of_logits = read_where_hidden(masks, {softmax.logits});
+  const std::set<size_t> read = read_where_hidden(masks, region_.results);
+  const auto is_dear = [&](const auto& entry) {
+    return read.contains(entry.first) && is_too_large_to_search(entry.second, attention_);
+  };
+  if (masks.empty() || std::ranges::any_of(arranged, is_dear)) return;
+  for (const SoftmaxTerms::Mask& mask : masks) visits.shown[mask.argument] = mask.shown;
+
+  Value* states = tensors.visits(attention_, masks, arranged);
+  const auto also_outside = [&](const auto&... what) {
+    states = builder.add_one(OpKind::kOr, {states, tensors.tiles_outside(attention_, what...)},
+                             states->type, {{"recomputed", int64_t{1}}});
+  };
+  for (const Sink* sink : sinks_) {
+    if (sink->matrix) also_outside(*sink->matrix, 1 - side_, kMostFinite);
+  }
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const size_t argument = arguments_[i]->index;
+    if (!read.contains(argument) || !is_float(arguments_[i]->type.dtype)) continue;
+    if (const std::array<Matrix, 2>* source = inputs_[i].source) {
+      const double bound =
+          of_logits.contains(argument) ? most_feature((*source)[0].features()) : kMostFinite;
+      for (const size_t side : {0, 1}) also_outside((*source)[side], side, bound);
+    } else if (of_logits.contains(argument)) {
+      also_outside(arranged.at(argument), -INFINITY, kMostScore);
+    } else {
+      also_outside(arranged.at(argument),
+                   arguments_[i] == softmax.shift ? softmax.dark_below : -kMostFinite, kMostFinite);
+    }
+  }
+  operands.push_back(states);
+  attention_.visits = visits;
+}
 
 // Few columns could stay in shared memory, but a softmax would then compute its scores three times.
 // That is quicker only if they would leave half of a tile empty.
@@ -78,7 +105,7 @@ bool FlashDraft::add_tiles(Builder& builder, const Machine& machine, Values& ope
   // Two tiles are too few to look for hidden ones.
   if (attention_.columns <= kMostHeldColumns) return true;
   if (is_online || (shift != arranged.end() && all_results_vanish(*softmax, attention_, region_)))
-    add_visits(*softmax, tensors, arranged, attention_, operands);
+    add_visits(builder, *softmax, arranged, operands);
   return true;
 }
 
