@@ -7,6 +7,7 @@
 #include "passes/passes.h"
 #include "passes/patterns/attention/flash_draft.h"
 #include "passes/patterns/attention/library_attention.h"
+#include "passes/patterns/attention/library_estimate.h"
 
 namespace reprise::passes {
 namespace {
@@ -17,25 +18,6 @@ struct Group {
   std::vector<const Sink*> sinks;
   Values inputs;
 };
-
-// By estimate, so many layers must save time by our kernel to pay for finding the hidden tiles.
-constexpr size_t kLayersThatShareAMask = 4;
-
-// On causal attention with narrow heads, our kernel takes about a tenth longer for each score than
-// cuDNN's if it fills the card, but starts sooner. That pays while the products are few.
-bool beats_the_library(const Scores& scores, const PlainAttention& plain, const Machine& machine) {
-  constexpr int64_t kResidentBlocks = 3;
-  constexpr double kMostKernelBoundaries = 70;
-  const ScoreAxes& axes = scores.axes;
-  const int64_t rows = axes.size(axes.batch) * axes.size(axes.sides[plain.side]);
-  const int64_t keys = axes.size(axes.sides[1 - plain.side]);
-  const CostModel costs(machine);
-  return machine.warp_groups && plain.gradient_factors == nullptr && plain.most_ahead == 0 &&
-         plain.most_behind + 1 >= keys && scores.most_features() <= kStripFeatures &&
-         rows >= kResidentBlocks * kGroupRows * machine.multiprocessors &&
-         costs.library_products(as_real(rows) * as_real(keys * kStripFeatures)) <
-             kMostKernelBoundaries * costs.kernel_boundary();
-}
 
 class AttentionFuser {
  public:
@@ -50,10 +32,11 @@ class AttentionFuser {
       if (scores.has_tf32()) continue;
       const std::optional<PlainAttention> plain = as_plain_attention(scores, users_, uses_);
       if (!plain || (plain->gradient_factors != nullptr && !policy.takes_gradients)) continue;
-      const bool is_own_quicker =
-          is_short(scores, plain->side) || (scores_.size() >= kLayersThatShareAMask &&
-                                            beats_the_library(scores, *plain, target.machine()));
-      if (least_rows_ > 0 && is_own_quicker) continue;
+      if (least_rows_ > 0 &&
+          (is_short(scores, plain->side) ||
+           beats_the_library(scores, *plain, std::ssize(scores_), target.machine()))) {
+        continue;
+      }
       builder.set_location(scores.sinks[0].op->location);
       add_library_attention(builder, scores, *plain, users_, positions_, target, replacements);
     }
