@@ -1,6 +1,7 @@
 #include "ir/builder.h"
 
 #include <algorithm>
+#include <unordered_set>
 #include <utility>
 
 #include "base/error.h"
@@ -329,6 +330,7 @@ void restore_order(Region& region) {
     pending.push_back(region.ops.back().get());
     unplaced[pending.back()] = std::move(region.ops.back());
   }
+  std::unordered_set<const Op*> waiting;
   while (!pending.empty()) {
     const Op* op = pending.back();
     const size_t count = pending.size();
@@ -336,7 +338,10 @@ void restore_order(Region& region) {
       for (const Value* value : values_used_by(*op)) {
         if (unplaced.contains(value->op)) pending.push_back(value->op);
       }
-      if (pending.size() > count) continue;
+      if (pending.size() > count) {
+        expect(waiting.insert(op).second, "an op depends on its own result");
+        continue;
+      }
       region.ops.push_back(std::move(unplaced.extract(op).mapped()));
     }
     pending.pop_back();

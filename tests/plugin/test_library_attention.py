@@ -12,7 +12,9 @@ import numpy as np
 import pytest
 from jax_reprise import _native
 from numpy.testing import assert_allclose
+from operation_checks import on_cpu, run
 from test_attention import normal, with_gradients
+from test_flash_attention import assert_close
 
 
 @pytest.fixture(autouse=True)
@@ -158,6 +160,18 @@ def test_f16_in_a_scan(monkeypatch):
     assert calls_in(layers, [normal(0, *shapes()[0]).astype(np.float16)]) == [2, 1]
 
 
+def test_layers_whose_output_is_its_own_gradient():
+    def step(q, k, v):
+        attend = builtin(is_causal=True)
+        output, pull = jax.vjp(lambda q, k, v: attend(attend(q, k, v), v, k), q, k, v)
+        return pull(output)
+
+    arguments = [normal(i, *s) for i, s in enumerate(shapes())]
+    found, compiled = run(step, *arguments)
+    assert compiled.as_text().count("attention gradient of") == 2
+    assert_close(found, on_cpu(step, *(np.float32(one) for one in arguments)), 0.02)
+
+
 def test_a_fused_projection_is_read_where_it_lies():
     compiled = jax.jit(fused).lower(normal(0, 2, 160, 144)).compile()
     assert "strides 23040/16/144 23040/16/144 23040/16/144" in compiled.as_text()
@@ -187,11 +201,9 @@ def test_a_deterministic_gradient_uses_no_atomics():
 
 @pytest.mark.parametrize(
     ("layers", "length", "features", "is_own"),
-    [(4, 512, 64, True), (1, 512, 64, False), (4, 512, 128, False), (4, 8192, 64, False)],
+    [(4, 512, 64, True), (1, 512, 128, True), (4, 2048, 128, False), (4, 8192, 64, False)],
 )
-def test_short_causal_layers_with_narrow_heads_take_our_own_kernel(
-    tmp_path, layers, length, features, is_own
-):
+def test_small_attention_takes_our_own_kernel(tmp_path, layers, length, features, is_own):
     def prefill(q, k, v):
         for _ in range(layers):
             q = jax.nn.dot_product_attention(q, k, v, is_causal=True)

@@ -300,7 +300,9 @@ class CallWriter {
                   std::span<const Sink* const> sinks, const Values& results) {
     if (std::ranges::count(sinks, nullptr) == std::ssize(sinks)) return results;
     ValueSet sources;
-    for (const Input& input : inputs_) sources.insert(source_of(input).value);
+    // Only the call's own, since the output may be its own gradient.
+    for (size_t i = 0; i < routine.attention.views.size(); ++i)
+      sources.insert(source_of(inputs_[i]).value);
     const auto given = [&](Value* value) {
       return value->op == nullptr || sources.contains(value) ? value : nullptr;
     };

@@ -9,7 +9,7 @@ namespace reprise::passes {
 namespace {
 
 // How much longer our kernels take for each product, with heads of one strip of features and of
-// more. Measured on sm_90.
+// two. Measured on sm_90; wider heads and other cards are left to the library.
 constexpr double kNarrowSlowdown = 0.09;
 constexpr double kWideSlowdown = 0.3;
 // Two that check a call's results, and one that sets the branch.
@@ -31,7 +31,7 @@ int64_t visited_scores(const PlainAttention& plain, int64_t queries, int64_t key
 
 bool beats_the_library(const Scores& scores, const PlainAttention& plain, int64_t layers,
                        const Machine& machine) {
-  if (!machine.warp_groups) return false;
+  if (!machine.warp_groups || scores.most_features() > 2 * kStripFeatures) return false;
   const CostModel costs(machine);
   const ScoreAxes& axes = scores.axes;
   const int64_t queries = axes.sizes[plain.position];
