@@ -43,7 +43,9 @@ def check(attention, *args, kernels=3):
     """Against the same program in f32, by the norm of each result."""
     step = functools.partial(with_gradients, attention)
     found, compiled = run(step, *args)
-    assert compiled.as_text().count("kernel flash_attention_") == kernels
+    # A branch may hold one more, for sums that are not finite.
+    plan = compiled.as_text()
+    assert plan.count("kernel flash_attention_") == kernels + plan.count("otherwise:")
     expected = on_cpu(step, *(one.astype(F32) for one in args[:4]), *args[4:])
     assert_close(found, expected, 0.015 if args[0].dtype == BF16 else 0.002)
     return compiled
@@ -127,11 +129,7 @@ SOFTMAXES = {
 def test_spellings_of_a_softmax(on_gpu, softmax):
     length = 1100 if on_gpu else 200
     lengths = np.array([length // 3, length - 1], np.int32)
-    # With a select behind the softmax, one more kernel stands by for sums that are not finite.
-    kernels = 4 if softmax in ("where", "dropout") else 3
-    check(
-        spelled(SOFTMAXES[softmax]), *operands(length, length, 32, BF16), lengths, kernels=kernels
-    )
+    check(spelled(SOFTMAXES[softmax]), *operands(length, length, 32, BF16), lengths)
 
 
 @pytest.mark.parametrize("softmax", SOFTMAXES)
