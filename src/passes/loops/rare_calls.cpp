@@ -260,7 +260,7 @@ class QuietCopy {
   ValueMap map_;
 };
 
-Values add_loop(Builder& builder, const Values& operands, Region turn) {
+Values add_while(Builder& builder, const Values& operands, Region turn) {
   std::vector<Region> regions;
   regions.push_back(std::move(turn));
   return builder.add(OpKind::kLoop, operands, types_of(operands), {}, std::move(regions));
@@ -354,11 +354,11 @@ Values run_quietly_between(Builder& builder, const Op& loop, const Region& forec
   Values arguments = state;
   for (Value*& value : arguments) value = is_token(value) ? value : inner.add_argument(value->type);
   inner.results = without_tokens(while_quiet(in_inner, after_turn(in_inner, quiet, arguments)));
-  state = with_tokens(add_loop(in_outer, without_tokens(state), std::move(inner)), state);
+  state = with_tokens(add_while(in_outer, without_tokens(state), std::move(inner)), state);
   loud.results = after_turn(in_loud, loop.regions[0], state);
   outer.results = in_outer.choose(goes_on(in_outer, state), state, std::move(loud));
   outer.results[0] = goes_on(in_outer, outer.results);
-  return own_of(add_loop(builder, initial, std::move(outer)));
+  return own_of(add_while(builder, initial, std::move(outer)));
 }
 
 std::optional<Values> quieten(Builder& builder, const Op& loop, const Machine& machine) {
