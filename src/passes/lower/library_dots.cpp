@@ -9,6 +9,11 @@ namespace {
 // For each multiprocessor. Smaller products may be generated, and are then read as they lie.
 constexpr int64_t kLeastPaddedProducts = int64_t{1} << 22;
 
+// What a product in TF32 takes longer with operands whose summed axis is not last, as measured with
+// cuBLAS on sm_90.
+constexpr double kLostByOneOperand = 0.12;
+constexpr double kLostByTwoOperands = 0.75;
+
 // The operand as int8 or FP8, if that is what the program gave, or what it has merely widened.
 Value* bytes_behind(const Op& dot, Value* operand) {
   const Op* convert = defined_by(operand, OpKind::kConvert);
@@ -76,14 +81,40 @@ std::optional<MatmulProblem> find_matmul(const Op& dot, const Side& lhs, const S
   return problem;
 }
 
+MatmulProblem with_sums_last(MatmulProblem problem, Target& target) {
+  const int64_t products = problem.batch * problem.m * problem.n * problem.k;
+  if (!problem.allow_tf32 || !target.machine().warp_groups ||
+      problem.k * sizeof(float) % kVectorBytes != 0 ||
+      products <= kLeastPaddedProducts * target.multiprocessors()) {
+    return problem;
+  }
+  const CostModel costs = target.costs();
+  while (problem.lhs_transposed || !problem.rhs_transposed) {
+    const bool has_two = problem.lhs_transposed && !problem.rhs_transposed;
+    const bool is_lhs = has_two ? problem.m <= problem.n : problem.lhs_transposed;
+    const int64_t elements = problem.batch * (is_lhs ? problem.m : problem.n) * problem.k;
+    const double copy =
+        costs.kernel_boundary() + costs.through_memory(2 * sizeof(float) * as_real(elements));
+    const double lost = costs.library_products(as_real(products)) *
+                        (has_two ? kLostByTwoOperands : kLostByOneOperand);
+    MatmulProblem better = problem;
+    (is_lhs ? better.lhs_transposed : better.rhs_transposed) = !is_lhs;
+    if (lost <= copy || !target.accepts(better)) break;
+    problem = better;
+  }
+  return problem;
+}
+
 Value* as_matmul(Builder& builder, const Op& dot, const Side& lhs, const Side& rhs,
                  const MatmulProblem& problem) {
-  const auto laid_out = [&](const Side& side) {
-    const Dims order = stores_contracted_last(side) ? side.contracted_last() : side.free_last();
+  const auto laid_out = [&](const Side& side, bool sum_last) {
+    const Dims order = sum_last ? side.contracted_last() : side.free_last();
     return builder.convert(builder.transpose(side.value, order), problem.input);
   };
-  return builder.add_one(OpKind::kMatmul, {laid_out(lhs), laid_out(rhs)},
-                         {problem.output, dot.result()->type.dims}, to_attributes(problem));
+  return builder.add_one(
+      OpKind::kMatmul,
+      {laid_out(lhs, !problem.lhs_transposed), laid_out(rhs, problem.rhs_transposed)},
+      {problem.output, dot.result()->type.dims}, to_attributes(problem));
 }
 
 Value* as_padded_matmul(Builder& builder, const Op& dot, const Side& lhs, const Side& rhs,

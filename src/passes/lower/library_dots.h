@@ -50,6 +50,10 @@ Dims order_when_swapped(const Op& dot);
 // Nothing if the library should not, or cannot, compute it.
 std::optional<MatmulProblem> find_matmul(const Op& dot, const Side& lhs, const Side& rhs,
                                          Target& target);
+// Warp groups read TF32 only where the summed axis is the last. A library makes up for one operand
+// that lies otherwise at a small cost, and for two at a large one. This has those transposed that
+// are worth a copy.
+MatmulProblem with_sums_last(MatmulProblem problem, Target& target);
 Value* as_matmul(Builder& builder, const Op& dot, const Side& lhs, const Side& rhs,
                  const MatmulProblem& problem);
 

@@ -236,7 +236,8 @@ Value* lowered(Builder& builder, const Op& dot, const Side& lhs, const Side& rhs
     if (Value* same = with_leading_axes_as_batch(builder, dot, lhs, rhs, costs)) return same;
     if (Value* sums = as_padded_matmul(builder, dot, lhs, rhs, *problem, target)) return sums;
   }
-  return as_matmul(builder, dot, lhs, rhs, *problem);
+  return as_matmul(builder, dot, lhs, rhs,
+                   is_in_loop_kernel ? *problem : with_sums_last(*problem, target));
 }
 
 void fold_result_transposes(Region& body) {
