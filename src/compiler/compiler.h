@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -33,6 +34,8 @@ struct CompileOptions {
   // Where these two are kAuto, $REPRISE_DEBUG may set them.
   LoopRung loop_rung = LoopRung::kAuto;
   Contractions contractions = Contractions::kAuto;
+  // If set, it decides for all attention that both the library and flash attention can take.
+  std::optional<bool> attends_by_library;
   PassObserver after_pass;
 };
 

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "compiler/attention_trial.h"
 #include "compiler/loops/loop_kernels.h"
 #include "index/op_maps.h"
 #include "ir/queries.h"
@@ -91,7 +92,16 @@ void call_library_for_attention(Lowering& it) {
   it.attention = find_attention(it.body, it.contractions.least_flash_rows().has_value());
   const std::optional<int64_t> least_rows = it.contractions.least_library_attention_rows();
   if (!least_rows || it.attention.empty()) return;
-  use_library_attention(it.body, it.target, {*least_rows, !it.options.deterministic});
+  LibraryAttention policy{*least_rows, !it.options.deterministic};
+  if (const std::optional<bool> wanted = it.options.attends_by_library) {
+    if (!*wanted) return;
+    policy.is_quicker = [](Region /*alone*/, bool /*by_estimate*/) { return true; };
+  } else if (it.target.compares_variants()) {
+    policy.is_quicker = [&](Region alone, bool by_estimate) {
+      return library_attends_sooner(std::move(alone), by_estimate, it.target);
+    };
+  }
+  use_library_attention(it.body, it.target, policy);
   eliminate_dead_code(it.body);
 }
 
@@ -184,6 +194,7 @@ constexpr std::array kPipeline{
     REPRISE_PASS(mask_by_rectified),
     REPRISE_PASS(dilate_windows),
     REPRISE_PASS(separate_windows, it.target.costs()),
+    REPRISE_PASS(lower_outer_products),  // A factor for each head may be spelled as one.
     REPRISE_PASS(lower_unit_reductions),
     REPRISE_PASS(eliminate_dead_code),
     Pass{"recompute_stacked_scores", recompute_scores},

@@ -19,7 +19,9 @@
 #include "ir/views.h"
 #include "kernel/printer.h"
 #include "passes/lower/library_ops.h"
+#include "passes/patterns/attention/flash_tiles.h"
 #include "plan/edges.h"
+#include "stages/attend/flash_variants.h"
 #include "stages/chains.h"
 #include "stages/contract/variants.h"
 #include "stages/pipeline/pipeline_variants.h"
@@ -224,6 +226,17 @@ class PlanEmitter {
     }
   }
 
+  void vary_attention(const stages::Stage& stage, int kernel, const ValueSet& fixed) {
+    const Op& op = *stage.ops[0];
+    const FlashAttention attention = flash_attention_of(op);
+    if (attention.tiles.groups == 0) return;
+    const auto ranked = passes::rank_flash_tiles(attention, op.operands, target_.machine());
+    if (ranked.size() < 2) return;
+    variants_.push_back(
+        stages::flash_variants(stage, privates_, target_.multiprocessors(), ranked, fixed));
+    varied_.push_back({kernel, nullptr});
+  }
+
   // Equal kernels are listed once.
   int add_kernel(Kernel kernel, KernelRole role = KernelRole::kOther) {
     const auto [entry, is_new] =
@@ -283,7 +296,10 @@ class PlanEmitter {
     const auto known = std::ssize(plan_.kernels);
     KernelThunk thunk{add_kernel(std::move(draft.kernel), role_of(step.stages)),
                       std::move(draft.arguments)};
-    if (draft.tilings.empty() || thunk.kernel < known || !target_.compares_variants()) return thunk;
+    if (thunk.kernel < known || !target_.compares_variants()) return thunk;
+    if (step.stages[0].kind == stages::Stage::Kind::kFlashAttention && fallbacks_ == 0)
+      vary_attention(step.stages[0], thunk.kernel, draft.fixed);
+    if (draft.tilings.empty()) return thunk;
     if (step.stages[0].kind == stages::Stage::Kind::kPipelinedDot) {
       variants_.push_back(stages::pipeline_variants(
           step.stages[0], privates_, target_.multiprocessors(), draft.tilings, draft.fixed));

@@ -101,16 +101,17 @@ Attributes to_attributes(const FlashAttention& attention) {
     quantised.insert(quantised.end(), factors.begin(), factors.end());
   }
   const FlashAttention::Tiles& tiles = attention.tiles;
-  Attributes attributes{{"sizes", Dims{attention.batch, attention.rows, attention.columns}},
-                        {"row_dims", attention.row_dims},
-                        {"combiners", combiners},
-                        {"strides", strides},
-                        {"origins", origins},
-                        {"quantised", quantised},
-                        {"decoding", Dims{attention.split, attention.warps, attention.slots}},
-                        {"manners", manners},
-                        {"tiles", Dims{tiles.groups, tiles.columns, tiles.resident, tiles.by_groups,
-                                       tiles.heads_together, tiles.last_first}}};
+  Attributes attributes{
+      {"sizes", Dims{attention.batch, attention.rows, attention.columns}},
+      {"row_dims", attention.row_dims},
+      {"combiners", combiners},
+      {"strides", strides},
+      {"origins", origins},
+      {"quantised", quantised},
+      {"decoding", Dims{attention.split, attention.warps, attention.slots}},
+      {"manners", manners},
+      {"tiles", Dims{tiles.groups, tiles.columns, tiles.resident, tiles.slots, tiles.parts,
+                     tiles.by_groups, tiles.heads_together, tiles.last_first}}};
   if (!attention.visits) return attributes;
   Dims visits = {static_cast<int64_t>(attention.visits->operand)};
   for (const auto& [argument, value] : attention.visits->shown)
@@ -149,7 +150,8 @@ FlashAttention flash_attention_of(const Op& op) {
   for (auto next = quantised.begin(); next != quantised.end(); next += 2 + next[1])
     attention.quantised.push_back({static_cast<size_t>(next[0]), {next + 2, next + 2 + next[1]}});
   const Dims& tiles = op.attributes.dims("tiles");
-  attention.tiles = {tiles[0], tiles[1], tiles[2], tiles[3] != 0, tiles[4], tiles[5] != 0};
+  attention.tiles = {tiles[0], tiles[1],      tiles[2], tiles[3],
+                     tiles[4], tiles[5] != 0, tiles[6], tiles[7] != 0};
   if (!op.attributes.has("visits")) return attention;
   const Dims& visits = op.attributes.dims("visits");
   attention.visits = {

@@ -65,6 +65,10 @@ struct FlashAttention {
     int64_t columns = 0;
     // The blocks that a multiprocessor holds.
     int64_t resident = 1;
+    // Of the ring. With three, a step's last products run on into the next step.
+    int64_t slots = 2;
+    // So many blocks of a cluster share the rows, and take turns at the tiles.
+    int64_t parts = 1;
     // Whether by wgmma.
     bool by_groups = false;
     // The order of the blocks: so many of the batch at a time, by their rows.
@@ -76,8 +80,10 @@ struct FlashAttention {
   struct Visits {
     static constexpr int64_t kSeen = 1;
     static constexpr int64_t kCut = 2;
+    // The rows and the columns of a cell. A tile has the bits of all cells that it touches.
+    static constexpr int64_t kCell = 64;
 
-    // Of [batch, tiles of rows, tiles of columns], with those bits.
+    // Of [batch, cells of rows, cells of columns], with those bits.
     size_t operand;
     // The values of some arguments in a tile that is not cut.
     std::map<size_t, int64_t> shown;

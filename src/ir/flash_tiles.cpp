@@ -1,5 +1,7 @@
 #include "ir/flash_tiles.h"
 
+#include <algorithm>
+
 namespace reprise::inline ir {
 
 FlashSizes::FlashSizes(const FlashAttention& attention, const Values& operands)
@@ -28,12 +30,22 @@ FlashSizes::FlashSizes(const FlashAttention& attention, const Values& operands)
   }
   // Tensor cores permute runs by their address within eight lines.
   slot_bytes = round_up(slot_bytes, 8 * kLineBytes);
-  list_offset = kSlots * slot_bytes;
+  const int64_t rows = attention.tiles.groups * kGroupRows;
+  int64_t shown_bytes = 0;
+  for (size_t i = 0; attention.tiles.parts > 1 && i < attention.results.size(); ++i) {
+    if (!attention.results[i].combiner) shown_bytes += rows * features_of_product(operands[i]) * 4;
+  }
+  list_offset = std::max(attention.tiles.slots * slot_bytes, shown_bytes);
   for (const auto& [kind, index] : attention.origins) {
     if (kind == kProduct && own_offsets.emplace(operands[index], list_offset).second)
-      list_offset += panels_of(operands[index]) * attention.tiles.groups * kGroupRows * kLineBytes;
+      list_offset += panels_of(operands[index]) * rows * kLineBytes;
   }
-  bytes = list_offset + (attention.visits ? 4 * (column_tiles + 2) : 0);
+  totals_offset = list_offset + round_up(4 * (column_tiles + 2), 16);
+  const bool has_predicates =
+      std::ranges::any_of(attention.results, [](auto& one) { return one.kept.has_value(); });
+  const int64_t totals = std::ssize(attention.results) * (has_predicates ? 2 : 1);
+  // Each of a row's four threads has 8 bytes.
+  bytes = totals_offset + (attention.tiles.parts > 1 ? totals * rows * 4 * 8 : 0);
 }
 
 }  // namespace reprise::inline ir

@@ -11,12 +11,10 @@ namespace reprise::inline ir {
 inline constexpr int64_t kStripFeatures = 64;
 inline constexpr int64_t kGroupRows = 64;
 
-// A block's shared memory, where a `flash_attention` op has tiles: a ring of two slots with the
+// A block's shared memory, where a `flash_attention` op has tiles: a ring whose slots have the
 // columns of a step, the block's own rows, and the list of the tiles that it visits. A matrix lies
 // in panels, each with a line for each index of its middle axis.
 struct FlashSizes {
-  static constexpr int64_t kSlots = 2;
-
   FlashSizes(const FlashAttention& attention, const Values& operands);
 
   // For so many of the matrix's last axis.
@@ -36,6 +34,9 @@ struct FlashSizes {
   std::map<const Value*, int64_t> own_offsets;
   // It has a word for each tile, then how many are not hidden, and whether to visit the others.
   int64_t list_offset;
+  // Where the blocks of a cluster show each other their totals: a reduction for each result,
+  // and then a predicate for each. Their products lie over the ring.
+  int64_t totals_offset;
   int64_t bytes;
 };
 

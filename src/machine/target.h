@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -36,6 +37,22 @@ struct KernelProblem {
   double rival_extra_us = 0;
 };
 
+class Target;
+
+// Ways to compile one small program, of which a larger one is to take the quickest. It is safe to
+// run on any floats.
+struct PlanProblem {
+  std::string name;
+  // Tells it from other problems.
+  std::string text;
+  std::vector<TensorType> inputs;
+  std::vector<TensorType> outputs;
+  // The heuristic's choice comes first.
+  std::vector<std::string> ways;
+  // Several threads may call it at once.
+  std::function<Plan(const std::string& way, Target& target)> compile;
+};
+
 // In place of a variant's number.
 inline constexpr int kRivalIsFaster = -1;
 
@@ -59,13 +76,14 @@ class Target {
   // may call.
   virtual std::optional<int64_t> scratch_for(const Routine& /*routine*/) { return std::nullopt; }
 
-  // Whether choose_variants() may pick anything but the first.
+  // Whether the next two may pick anything but the first.
   virtual bool compares_variants() const { return false; }
   // The plan has the first variants among its kernels.
   virtual std::vector<int> choose_variants(const Plan& /*plan*/,
                                            const std::vector<KernelProblem>& problems) {
     return std::vector<int>(problems.size());
   }
+  virtual std::string choose_way(const PlanProblem& problem) { return problem.ways[0]; }
 };
 
 }  // namespace reprise::inline machine

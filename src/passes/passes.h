@@ -71,19 +71,25 @@ void generate_depthwise_convolutions(Region& body, const Target& target);
 // that the second contracts last. Only so can the three become one kernel.
 void align_attention(Region& body);
 
+// A dot that sums nothing becomes a multiplication, and a reduction of one element.
+void lower_outer_products(Region& body);
+
 struct LibraryAttention {
   // As for flash attention. With 0, even few keys go to the library.
   int64_t least_rows = 0;
   // A library sums the gradient of the queries by atomics, in no fixed order.
   bool takes_gradients = true;
+  // If given, it decides where the estimate leaves doubt. It gets the attention as a program of its
+  // own, and the estimate's answer.
+  std::function<bool(Region alone, bool by_estimate)> is_quicker;
 };
 
 // Attention with a constant scale, and no mask but a band of positions, becomes a library's calls.
 void use_library_attention(Region& body, Target& target, const LibraryAttention& policy);
 
 // Attention and its gradient become flash attention, which recomputes the scores.
-// Only where each kernel has at least so many queries, or keys, to share among its threads;
-// or where a head has few queries and many keys, which flash decoding shares out instead.
+// Short attention without a gradient must have at least so many queries in all. Where a head has
+// few queries and many keys, flash decoding shares out the keys instead.
 void use_flash_attention(Region& body, const Machine& machine, int64_t least_rows);
 
 // Where a scan over layers stacks the scores of such attention for its gradient, the gradient's

@@ -62,7 +62,8 @@ class ChainBuilder {
     if (streams(stages_.back())) program_.resident_blocks = blocks <= multiprocessors_ ? 1 : 2;
     if (const Op& op = *stages_.back().ops[0]; op.kind == OpKind::kFlashAttention) {
       const FlashAttention::Tiles tiles = flash_attention_of(op).tiles;
-      if (tiles.groups > 0) program_.resident_blocks = static_cast<int>(tiles.resident);
+      if (tiles.groups > 0 && tilings_.empty())
+        program_.resident_blocks = static_cast<int>(tiles.resident);
     }
     return std::move(program_);
   }

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cmath>
 #include <set>
 
 #include "base/disk_cache.h"
@@ -9,8 +8,6 @@
 
 namespace reprise::tune {
 namespace {
-
-constexpr int64_t kElementsForScale = 1024;
 
 // A reordered sum may flip a rounding to the narrowest type, whatever the output's own is.
 double relative_tolerance(const KernelProblem& problem) {
@@ -24,52 +21,6 @@ double relative_tolerance(const KernelProblem& problem) {
   }
   return tolerance;
 }
-
-// An output that cancels to nearly nothing errs as much as its neighbours do.
-double typical_size(Device& device, const Buffer& buffer) {
-  Array head({buffer.type.dtype, {std::min(buffer.type.elements(), kElementsForScale)}});
-  device.download(head.data(), buffer.data, head.bytes());
-  std::vector<double> sizes;
-  for (int64_t i = 0; i < head.elements(); ++i) {
-    const double size = std::abs(head.number(i));
-    if (std::isfinite(size) && size > 0) sizes.push_back(size);
-  }
-  if (sizes.empty()) return 0;
-  std::ranges::sort(sizes);
-  return sizes[sizes.size() / 2];
-}
-
-// Holds candidates to the outputs that are in the buffers when it is made.
-class PlainKernelChecker final : public Checker {
- public:
-  PlainKernelChecker(GuardedBuffers& buffers, double relative) : buffers_(buffers) {
-    std::vector<Step> copies;
-    for (size_t i = 0; i < buffers.outputs().size(); ++i) {
-      const Buffer& output = buffers.outputs()[i];
-      const double absolute = relative * typical_size(buffers.inspector().device(), output);
-      copies.push_back(copy_step(buffers.spares()[i], output));
-      comparisons_.push_back(comparison_step(output, buffers.spares()[i], {absolute, relative}));
-    }
-    buffers.inspector().perform(copies);
-  }
-
-  Verdict check(const std::function<void()>& /*run*/) override {
-    Inspector& inspector = buffers_.inspector();
-    const auto findings = inspector.perform(comparisons_);
-    for (size_t i = 0; i < findings.size(); ++i) {
-      if (const auto& position = findings[i]) {
-        return {strf("element {} of output {} is {:.6g}, not {:.6g}", *position, i,
-                     inspector.read(buffers_.outputs()[i], *position),
-                     inspector.read(buffers_.spares()[i], *position))};
-      }
-    }
-    return {};
-  }
-
- private:
-  GuardedBuffers& buffers_;
-  std::vector<Step> comparisons_;
-};
 
 class KernelTask final : public Task {
  public:
@@ -125,7 +76,7 @@ class KernelTask final : public Task {
     }
     for (const auto& [input, typical] : problem_.typical_integers) {
       Recipe& recipe = fixture.inputs[input].recipe;
-      recipe.mask = next_power_of_two(typical / 4 + 2) - 1;
+      recipe.mask = typical > 1 ? next_power_of_two(typical / 4 + 2) - 1 : 0;
       recipe.lowest = typical - recipe.mask / 2;
     }
     return fixture;
@@ -136,7 +87,7 @@ class KernelTask final : public Task {
     const auto plain = device_.load(std::make_shared<const Plan>(plan_of(problem_.plain)));
     plain->launch(buffers.bindings());
     device_.synchronize();
-    return std::make_unique<PlainKernelChecker>(buffers, relative_tolerance(problem_));
+    return same_outputs_checker(buffers, relative_tolerance(problem_), 0.5);
   }
 
  private:

@@ -39,7 +39,9 @@ class Task {
   virtual std::vector<Algorithm> candidates() const = 0;
   // As Device::prepare().
   virtual int64_t prepare(const std::string& candidate) const = 0;
-  // One thunk, for GuardedBuffers::bindings().
+  // Or else it only guides the compiler, and need not be prepared once it is known.
+  virtual bool choice_runs_later() const { return true; }
+  // For GuardedBuffers::bindings().
   virtual Plan plan(const std::string& candidate, int64_t scratch_bytes) const = 0;
 
   virtual Fixture fixture() const = 0;
@@ -47,9 +49,15 @@ class Task {
   virtual std::unique_ptr<Checker> checker(GuardedBuffers& buffers) const = 0;
 };
 
+// Holds candidates to the outputs that are in the buffers now. An element may differ by the share
+// `relative` of its own size, and of that of the output's element with this `quantile` of sizes.
+std::unique_ptr<Checker> same_outputs_checker(GuardedBuffers& buffers, double relative,
+                                              double quantile);
+
 std::unique_ptr<Task> library_task(Device& device, const LibraryProblem& problem);
-// It refers to its arguments.
+// These refer to their arguments.
 std::unique_ptr<Task> kernel_task(Device& device, const std::string& prelude,
                                   const KernelProblem& problem);
+std::unique_ptr<Task> plan_task(Device& device, const PlanProblem& problem);
 
 }  // namespace reprise::tune

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace reprise::tune {
 namespace {
@@ -18,8 +19,19 @@ constexpr double kHopeless = 3;
 constexpr double kClearlyBehind = 1.15;
 
 std::unique_ptr<LoadedPlan> load_chain(Device& device, Plan plan, int repeats) {
-  plan.thunks.resize(repeats, Thunk(plan.thunks[0]));
-  for (int i = 1; i < repeats; ++i) plan.thunks[i].after = {i - 1};
+  const Sequence once = plan.thunks;
+  const auto length = static_cast<int>(once.size());
+  for (int first = length; first < repeats * length; first += length) {
+    for (Thunk thunk : once) {
+      for (int& earlier : thunk.after) earlier += first;
+      // Its roots wait for the whole run before.
+      if (thunk.after.empty()) {
+        thunk.after.resize(length);
+        std::iota(thunk.after.begin(), thunk.after.end(), first - length);
+      }
+      plan.thunks.push_back(std::move(thunk));
+    }
+  }
   return device.load(std::make_shared<const Plan>(std::move(plan)));
 }
 
@@ -56,8 +68,13 @@ double leader_us(const std::vector<CandidateResult>& results) {
 void check_and_time(const Task& task, GuardedBuffers& buffers, Checker& checker,
                     std::vector<CandidateResult>& results, CandidateResult& result) {
   Device& device = buffers.inspector().device();
-  const Bindings bindings = buffers.bindings();
   const Plan plan = task.plan(result.name, result.scratch_bytes.value_or(0));
+  Bindings bindings = buffers.bindings();
+  std::vector<DeviceMemory> constants;
+  for (const Array& constant : plan.constants) {
+    bindings.constants.push_back(constants.emplace_back(device.allocate(constant.bytes())).get());
+    device.upload(bindings.constants.back(), constant.data(), constant.bytes());
+  }
   const std::unique_ptr<LoadedPlan> single = load_chain(device, plan, 1);
   const auto run = [&] {
     single->launch(bindings);

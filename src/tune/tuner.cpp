@@ -120,6 +120,18 @@ std::vector<int> Tuner::choose_variants(const Plan& plan,
   return choices;
 }
 
+std::string Tuner::choose_way(const PlanProblem& problem) {
+  Tasks tasks;
+  tasks.push_back(plan_task(device_, problem));
+  const ProblemResult& result = *solve(tasks, times_variants())[0];
+  if (result.chosen) return result.candidates[*result.chosen].name;
+  // Such as one that needs more memory than a trial may have.
+  const auto allowed = std::ranges::find_if(result.candidates, [](const CandidateResult& one) {
+    return one.failure != Failure::kDenied;
+  });
+  return allowed != result.candidates.end() ? allowed->name : problem.ways[0];
+}
+
 // Where no variant is usable the rival wins, timed or not.
 void Tuner::consult_rivals(const std::vector<KernelProblem>& problems,
                            const std::vector<double>& times, std::vector<int>& choices) {
@@ -231,7 +243,8 @@ void Tuner::recall(std::vector<Entry>& entries) const {
     if (stored->chosen) {
       CandidateResult& chosen = stored->candidates[*stored->chosen];
       if (reason_to_deny(entry.identity, {chosen.name})) return;
-      prepare_candidate(*entry.task, options_.scratch_limit, chosen);
+      if (entry.task->choice_runs_later())
+        prepare_candidate(*entry.task, options_.scratch_limit, chosen);
       if (chosen.failure) return;
     }
     entry.result = std::move(*stored);
@@ -242,7 +255,7 @@ void Tuner::recall(std::vector<Entry>& entries) const {
 void Tuner::take_agreed(Entry& entry) const {
   std::optional<ProblemResult> first = records_.offer(options_.agree, entry.identity, entry.result);
   if (!first) return;
-  if (first->chosen) {
+  if (first->chosen && entry.task->choice_runs_later()) {
     CandidateResult& chosen = first->candidates[*first->chosen];
     prepare_candidate(*entry.task, options_.scratch_limit, chosen);
     if (chosen.failure) {

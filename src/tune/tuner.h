@@ -34,6 +34,7 @@ class Tuner final : public Target {
   bool compares_variants() const override;
   std::vector<int> choose_variants(const Plan& plan,
                                    const std::vector<KernelProblem>& problems) override;
+  std::string choose_way(const PlanProblem& problem) override;
 
   // Each distinct problem so far.
   const TuningReport& report() const { return report_; }

@@ -73,7 +73,7 @@ TestProgram random_softmax(uint64_t seed) {
   const DType dtype = seed % 2 == 1 ? kF32 : w.dice.one_of({DType::kBF16, DType::kF16});
   const int64_t heads = w.dice.between(1, 2);
   const int64_t queries = w.dice.between(60, 200);
-  const int64_t keys = w.dice.percent(50) ? w.dice.between(129, 300) : 256;
+  const int64_t keys = w.dice.percent(50) ? w.dice.between(129, 600) : 256;
   const auto features = [&] {
     return 8 * w.dice.between(1, w.dice.percent(25) ? 64 / storage_bytes(dtype) : 8);
   };
@@ -102,8 +102,11 @@ TestProgram random_softmax(uint64_t seed) {
                    dot(w, change, 2, k, 1, 1, kF32)});
 }
 
-Plan flash_plan(const Module& module, Device& device, bool warp_groups = true) {
-  VariantTarget target(device, 1);
+// On a large card, so few rows are split among the blocks of a cluster.
+Plan flash_plan(const Module& module, Device& device, bool warp_groups = true, uint64_t seed = 0) {
+  Dice dice(seed);
+  VariantTarget target(device, dice.one_of({1, 132}));
+  target.variant = dice.between(0, 99);
   target.warp_groups = warp_groups;
   return compiler::compile(module, target, {.contractions = Contractions::kFlash});
 }
@@ -116,9 +119,9 @@ int64_t count_flash_kernels(const Plan& plan) {
 class FlashAttentions : public DeviceTest {
  protected:
   // Gives the number of kernels of flash attention.
-  int64_t check(const TestProgram& program, bool warp_groups = true) {
+  int64_t check(const TestProgram& program, bool warp_groups = true, uint64_t seed = 0) {
     const Module module = formats::parse_stablehlo(program.text, "attention.mlir");
-    const Plan plan = flash_plan(module, device(), warp_groups);
+    const Plan plan = flash_plan(module, device(), warp_groups, seed);
     EXPECT_TRUE(equal_results(Executable(device(), plan).run(program.arguments),
                               reference::interpret(module, program.arguments)));
     return count_flash_kernels(plan);
@@ -141,7 +144,7 @@ TEST_P(FlashAttentions, RaggedTrainingStepsAreExact) {
     SCOPED_TRACE(strf("REPRISE_SEED_FIRST={} REPRISE_SEED_COUNT=1", seed));
     const TestProgram program = random_training_step(seed);
     save_program(program, seed);
-    EXPECT_GE(check(program), 2);
+    EXPECT_GE(check(program, true, seed), 2);
   }
 }
 
@@ -150,7 +153,7 @@ TEST_P(FlashAttentions, OnlineSoftmaxesOverMaskedTilesAreExact) {
     SCOPED_TRACE(strf("REPRISE_SEED_FIRST={} REPRISE_SEED_COUNT=1", seed));
     const TestProgram program = random_softmax(seed);
     save_program(program, seed);
-    EXPECT_GE(check(program, seed % 3 > 0), 3);
+    EXPECT_GE(check(program, seed % 3 > 0, seed), 3);
   }
 }
 

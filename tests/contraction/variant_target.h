@@ -31,12 +31,16 @@ class VariantTarget : public Target {
     std::vector<int> choices;
     choices.reserve(asked.size());
     for (const KernelProblem& problem : asked) {
-      choices.push_back(rivals_win && problem.rival ? kRivalIsFaster : 0);
+      choices.push_back(rivals_win && problem.rival
+                            ? kRivalIsFaster
+                            : static_cast<int>(variant % problem.variants.size()));
     }
     return choices;
   }
 
   int size;
+  // The one that wins, counted round.
+  size_t variant = 0;
   bool rivals_win = false;
   bool warp_groups = true;
   double memory_slowdown = 1;

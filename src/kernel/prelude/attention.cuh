@@ -135,6 +135,36 @@ RP_FUNCTION float rp_softmax_weight(float logit, float shift) {
   return rp_power_of_two((logit - shift) * 1.44269504f);
 }
 
+// Of the sums at this place in each block of the cluster.
+template <int kParts>
+RP_FUNCTION RpSums rp_add_up_parts(RpWorker worker, i32 offset) {
+  RpSums total = *(const RpSums*)(rp_shared_of(worker, 0) + offset);
+  RP_UNROLL
+  for (int part = 1; part < kParts; ++part) {
+    const RpSums sums = *(const RpSums*)(rp_shared_of(worker, part) + offset);
+    RP_UNROLL
+    for (int i = 0; i < 4; ++i) total.at[i] += sums.at[i];
+  }
+  return total;
+}
+
+// Each of a row's four lanes has a word of four fragments, and gets one of those whole.
+RP_FUNCTION RpWords rp_whole_fragment(RpWorker worker, RpWords words) {
+  RP_UNROLL
+  for (int mask = 1; mask < 4; mask *= 2) {
+    const bool is_odd = worker.thread & mask;
+    RP_UNROLL
+    for (int low = 0; low < 4; ++low) {
+      if (low & mask) continue;
+      const u32 first = words.at[low], second = words.at[low + mask];
+      const u32 other = rp_shuffle(worker, is_odd ? first : second, mask);
+      words.at[low] = is_odd ? other : first;
+      words.at[low + mask] = is_odd ? second : other;
+    }
+  }
+  return words;
+}
+
 // Multiplies the sums of a thread's two rows.
 template <int kFragments>
 RP_FUNCTION void rp_rescale(RpStrip<kFragments>& sums, float upper, float lower) {

@@ -254,6 +254,13 @@ void fold_result_transposes(Region& body) {
 
 }  // namespace
 
+void lower_outer_products(Region& body) {
+  rewrite(body, [&](Builder& builder, Op& op) -> std::optional<Values> {
+    if (op.kind != OpKind::kDotGeneral || dot_depth(op) != 1) return std::nullopt;
+    return Values{as_reduction(builder, op, side_of(op, 0), side_of(op, 1), false)};
+  });
+}
+
 void lower_dots(Region& body, Target& target, bool is_in_loop_kernel) {
   fold_result_transposes(body);
   rewrite(body, [&](Builder& builder, Op& op) -> std::optional<Values> {

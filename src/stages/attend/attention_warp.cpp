@@ -3,6 +3,7 @@
 #include "ir/builder.h"
 #include "ir/queries.h"
 #include "kernel/scalar_ops.h"
+#include "stages/attend/flash_variants.h"
 
 namespace reprise::stages {
 
@@ -10,7 +11,7 @@ AttentionWarp::AttentionWarp(StageWriter& writer)
     : writer_(writer),
       code_(writer.code),
       op_(*writer.stage.ops[0]),
-      attention_(flash_attention_of(op_)),
+      attention_(with_tiling(flash_attention_of(op_), writer.tiling)),
       totals_(attention_.results.size()) {}
 
 Contraction as_lhs(const Value* tensor) {

@@ -113,7 +113,7 @@ Exprs TileProducts::start_scores(const std::vector<std::array<const Value*, 2>>&
       score_by_warps(pairs[i][0], pairs[i][1], slot, strips[i]);
     return strips;
   }
-  const bool takes_turns = tiles_.groups == 2;
+  const bool takes_turns = tiles_.groups == 2 && is_late().empty();
   if (takes_turns) code_.when(code_.within(group_, 1, 1), [&] { code_.call("rp_await_turn()"); });
   code_.call("rp_begin_products()");
   for (size_t i = 0; i < pairs.size(); ++i) {
@@ -181,6 +181,10 @@ void TileProducts::add_mix(const Mix& mix, int64_t pair, int64_t feature, const 
                       pointer_to(tile, lane_ + chunk * kFlashChunk, within));
   code_.call(expr("rp_multiply<kRp_{}>(worker, {}.at[{}], {}, {})", dtype, strip,
                   within / kFragmentColumns, rows, column));
+}
+
+Expr TileProducts::is_late() {
+  return tiles_.groups == 2 && tiles_.slots > 2 ? code_.within(group_, 1, 1) : Expr();
 }
 
 void TileProducts::pin(const Exprs& strips, int64_t fragments) {

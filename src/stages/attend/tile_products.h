@@ -31,6 +31,8 @@ class TileProducts {
   };
   // Starts to add terms x matrix to the sums.
   void start_mixes(const std::vector<Mix>& mixes, const Index& slot);
+  // Where two groups are staggered, the condition for being the second. Else empty.
+  Expr is_late();
   // From here on, all of these may be used.
   void await(const Exprs& strips, int64_t fragments);
 

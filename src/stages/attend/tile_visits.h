@@ -5,7 +5,8 @@
 
 namespace reprise::stages {
 
-// The tiles of columns that a block of flash attention takes, one in each step.
+// The tiles of columns that a block of flash attention takes, one in each step. The blocks of a
+// cluster have the same list, and take its entries in turn.
 class TileVisits {
  public:
   struct Tile {
@@ -16,10 +17,11 @@ class TileVisits {
 
   // Lists them, those that the masks hide last.
   TileVisits(StageWriter& writer, const FlashAttention& attention, const FlashSizes& sizes,
-             const Index& batch, const Index& row_tile);
+             const Index& batch, const Index& row_tile, Index part);
 
   // Has `take` run so many steps, over the tiles that are not hidden. If there is an `is_dark`, and
-  // it then holds for any thread, `take` runs again over the others.
+  // it then holds for any thread, `take` runs again over the others. The blocks of a cluster must
+  // agree on that.
   void take_all(const std::function<void(const Expr& steps)>& take,
                 const std::function<Expr()>& is_dark);
   Tile at(const Index& step);
@@ -31,6 +33,7 @@ class TileVisits {
   CodeWriter& code_;
   const FlashAttention& attention_;
   const FlashSizes& sizes_;
+  Index part_;
   // Where the present steps start in the list.
   Expr first_;
 };

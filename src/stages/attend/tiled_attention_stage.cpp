@@ -4,6 +4,7 @@
 #include "kernel/scalar_ops.h"
 #include "stages/attend/attention_rounds.h"
 #include "stages/attend/attention_warp.h"
+#include "stages/attend/cluster_totals.h"
 #include "stages/attend/tile_products.h"
 #include "stages/attend/tile_visits.h"
 
@@ -26,8 +27,14 @@ class TiledAttentionStage : AttentionWarp {
         sizes_(attention_, op_.operands),
         row_tile_(begin()),
         products_(writer, attention_, sizes_),
-        ring_{writer, FlashSizes::kSlots, sizes_.slot_bytes,
-              1,      tiles_.by_groups,   sizes_.column_tiles},
+        ring_{writer,
+              tiles_.slots,
+              sizes_.slot_bytes,
+              1,
+              tiles_.by_groups,
+              ceil_div(sizes_.column_tiles, tiles_.parts),
+              products_.is_late()},
+        cluster_(writer, attention_, sizes_),
         maximum_(attention_.online_maximum()) {}
 
   void emit() {
@@ -38,7 +45,7 @@ class TiledAttentionStage : AttentionWarp {
         products_.copy_rows(op_.operands[index], batch_, row_tile_ * tile_rows());
     }
     load_row_values();
-    TileVisits visits(writer_, attention_, sizes_, batch_, row_tile_);
+    TileVisits visits(writer_, attention_, sizes_, batch_, row_tile_, part_);
     const std::vector<AttentionRound> rounds = rounds_of(attention_, region_);
     for (const AttentionRound& round : rounds) {
       if (&round != rounds.data()) writer_.barrier();
@@ -61,9 +68,12 @@ class TiledAttentionStage : AttentionWarp {
 
   // Heads that run together share the cache, and their longest tiles of rows start first.
   Index begin() {
-    writer_.begin(attention_.batch * sizes_.row_tiles, tiles_.groups * 4 * kWarpThreads);
-    const Indices block = delinearize(writer_.tile(), {attention_.batch / tiles_.heads_together,
-                                                       sizes_.row_tiles, tiles_.heads_together});
+    writer_.begin(attention_.batch * sizes_.row_tiles * tiles_.parts,
+                  tiles_.groups * 4 * kWarpThreads, tiles_.parts);
+    const Indices block =
+        delinearize(writer_.tile(), {attention_.batch / tiles_.heads_together, sizes_.row_tiles,
+                                     tiles_.heads_together, tiles_.parts});
+    part_ = block[3];
     Index row_tile = tiles_.last_first ? Index(sizes_.row_tiles - 1) - block[1] : block[1];
     const Indices thread = delinearize(writer_.thread(), {tiles_.groups * 4, 8, 4});
     batch_ = block[0] * tiles_.heads_together + block[2];
@@ -108,9 +118,35 @@ class TiledAttentionStage : AttentionWarp {
     const auto take = [&](const Expr& steps) {
       ring_.start(steps, fill);
       ring_.take(steps, fill, multiply, finish);
+      if (runs_on()) await_mixes(round);
+      if (maximum_ && tiles_.parts > 1) share_maximum(round);
     };
     visits.take_all(take, maximum_ ? [&] { return is_dark(); } : std::function<Expr()>());
     finish_round(round);
+  }
+
+  // Whether a step leaves its last products under way.
+  bool runs_on() const { return tiles_.slots > 2; }
+
+  void await_mixes(const AttentionRound& round) {
+    for (const size_t result : round.results) {
+      if (!attention_.results[result].combiner) products_.await(totals_[result], kStripFragments);
+    }
+  }
+
+  // Afterwards the sums of all blocks have the same weights.
+  void share_maximum(const AttentionRound& round) {
+    cluster_.show(*maximum_, op_.result(*maximum_)->type.dtype, totals_[*maximum_]);
+    writer_.barrier(Scope::kCluster);
+    raise_maximum(round, [&] {
+      for (const int half : {0, 1})
+        code_.assign(totals_[*maximum_][half], across_parts(*maximum_, half));
+    });
+  }
+
+  Expr across_parts(size_t result, int half) {
+    return cluster_.join(result, half, op_.result(result)->type.dtype,
+                         [&](auto& a, auto& b) { return combine(result, a, b); });
   }
 
   // Whether hidden columns may have a weight, or one of NaN, in one of the thread's rows.
@@ -179,6 +215,7 @@ class TiledAttentionStage : AttentionWarp {
     Exprs strips;
     for (const auto& [argument, strip] : scores) strips.push_back(strip);
     products_.await(strips, tiles_.columns / kFragmentColumns);
+    if (runs_on()) await_mixes(round);
     std::vector<TileProducts::Mix> mixes;
     for (const size_t result : round.results) {
       if (attention_.results[result].combiner) continue;
@@ -210,7 +247,7 @@ class TiledAttentionStage : AttentionWarp {
           tile.is_cut, [&] { add_terms_of(tile.number, true); }, whole);
     }
     products_.start_mixes(mixes, slot);
-    for (const TileProducts::Mix& mix : mixes) products_.await(mix.sums, kStripFragments);
+    if (!runs_on()) await_mixes(round);
   }
 
   Chunk read_chunk(const AttentionRound& round, const std::map<size_t, Expr>& scores,
@@ -265,22 +302,17 @@ class TiledAttentionStage : AttentionWarp {
     return terms;
   }
 
-  // Raises the maximum, scales what has been summed to suit it, and gives the chunks their weights.
-  void advance_softmax(const AttentionRound& round, std::vector<Chunk>& all) {
+  // Has `raise` change the maximum, and scales what has been summed to suit it. Gives the shifts.
+  Exprs raise_maximum(const AttentionRound& round, const std::function<void()>& raise) {
     const size_t maximum = *maximum_;
     Exprs before;
     for (const Expr& total : totals_[maximum])
       before.push_back(code_.snapshot("float", as_f32(maximum, total)));
-    std::vector<Exprs> logits;
-    for (const Chunk& chunk : all) {
-      logits.push_back(evaluate(chunk, {maximum}).at(maximum));
-      reduce(maximum, logits.back(), chunk.columns);
-    }
+    raise();
     Exprs shifts;
     Exprs scales;
     for (const int half : {0, 1}) {
       const Expr& total = totals_[maximum][half];
-      code_.assign(total, across_quarters(maximum, total));
       const Expr now = code_.snapshot("float", as_f32(maximum, total));
       shifts.push_back(code_.snapshot("float", expr("rp_softmax_shift({})", now)));
       const Expr scale =
@@ -297,6 +329,21 @@ class TiledAttentionStage : AttentionWarp {
             : code_.call(expr("rp_rescale({}, {})", total, listed(scales)));
       }
     }
+    return shifts;
+  }
+
+  // Gives the chunks their weights.
+  void advance_softmax(const AttentionRound& round, std::vector<Chunk>& all) {
+    const size_t maximum = *maximum_;
+    std::vector<Exprs> logits;
+    const Exprs shifts = raise_maximum(round, [&] {
+      for (const Chunk& chunk : all) {
+        logits.push_back(evaluate(chunk, {maximum}).at(maximum));
+        reduce(maximum, logits.back(), chunk.columns);
+      }
+      for (const Expr& total : totals_[maximum])
+        code_.assign(total, across_quarters(maximum, total));
+    });
     for (size_t i = 0; i < all.size(); ++i) {
       Exprs& weights = all[i].known[attention_.origins.size() - 1];
       for (int64_t term = 0; term < 2 * kRun; ++term) {
@@ -344,19 +391,63 @@ class TiledAttentionStage : AttentionWarp {
   }
 
   void finish_round(const AttentionRound& round) {
+    std::vector<size_t> reductions;
+    std::vector<size_t> products;
     for (const size_t result : round.results) {
-      if (!attention_.results[result].combiner || is_stored(result)) continue;
+      if (!is_stored(result))
+        (attention_.results[result].combiner ? reductions : products).push_back(result);
+    }
+    // The online maximum is finished already.
+    std::erase(reductions, maximum_);
+    for (const size_t result : reductions) {
+      for (Expr& total : totals_[result]) total = across_quarters(result, total);
+    }
+    if (tiles_.parts > 1) join_parts(reductions, products);
+    if (maximum_) reductions.insert(reductions.begin(), *maximum_);
+    for (const size_t result : reductions) {
       for (const int half : {0, 1}) {
         Expr& total = totals_[result][half];
-        total = across_quarters(result, total);
         if (maximum_ && result != *maximum_) total = normaliser(result, half)(total);
-        code_.when(both(rows_[half].valid, code_.within(quarter_, 0, 0)),
+        code_.when(both(rows_[half].valid, code_.within(part_ * 4 + quarter_, 0, 0)),
                    [&] { store(result, {offset_of(result, rows_[half])}, {total}); });
       }
     }
-    for (const size_t result : round.results) {
-      for (int half = 0; half < 2 && !attention_.results[result].combiner; ++half)
-        store_product(result, half);
+    int64_t first = 0;
+    for (const size_t result : products) {
+      tiles_.parts > 1 ? store_own_share(result, first) : store_product(result);
+      first += fragments_of(result);
+    }
+    // No block may go on, or leave, while another reads its shared memory.
+    if (tiles_.parts > 1) writer_.barrier(Scope::kCluster);
+  }
+
+  int64_t fragments_of(size_t result) const {
+    return features_of_product(op_.operands[result]) / kFragmentColumns;
+  }
+  Expr fragment(size_t result, int64_t i) const {
+    return expr("{}.at[{}]", totals_[result][i / kStripFragments], i % kStripFragments);
+  }
+
+  // Finishes the reductions in every block, and shows the products.
+  void join_parts(const std::vector<size_t>& reductions, const std::vector<size_t>& products) {
+    writer_.barrier();
+    int64_t number = 0;
+    for (const size_t result : products) {
+      for (int64_t i = 0; i < fragments_of(result); ++i)
+        cluster_.show_fragment(number++, fragment(result, i));
+    }
+    for (const size_t result : reductions)
+      cluster_.show(result, op_.result(result)->type.dtype, totals_[result]);
+    const size_t results = attention_.results.size();
+    for (const auto& [result, any] : keeps_any_) cluster_.show(results + result, DType::kI32, any);
+    writer_.barrier(Scope::kCluster);
+    const auto either = [&](const Expr& a, const Expr& b) {
+      return code_.snapshot("i32", expr("{} | {}", a, b));
+    };
+    for (const int half : {0, 1}) {
+      for (const size_t result : reductions) totals_[result][half] = across_parts(result, half);
+      for (auto& [result, any] : keeps_any_)
+        any[half] = cluster_.join(results + result, half, DType::kI32, either);
     }
   }
 
@@ -388,30 +479,82 @@ class TiledAttentionStage : AttentionWarp {
     };
   }
 
-  void store_product(size_t result, int half) {
+  using Normaliser = std::function<Expr(const Expr&)>;
+
+  // The thread's two features of a row.
+  Exprs finished_pair(size_t result, const Expr& sums, int half, const Normaliser& normalised) {
     const DType dtype = op_.result(result)->type.dtype;
-    const auto normalised = normaliser(result, half);
-    code_.when(rows_[half].valid, [&] {
-      const Index first = offset_of(result, rows_[half]) + quarter_ * 2;
-      for (int64_t i = 0; i < features_of_product(op_.operands[result]) / kFragmentColumns; ++i) {
-        Exprs pair;
-        for (const int column : {0, 1}) {
-          const Expr sum = expr("{}.at[{}].at[{}]", totals_[result][i / kStripFragments],
-                                i % kStripFragments, 2 * half + column);
-          pair.push_back(
-              code_.snapshot(register_type(dtype), convert(DType::kF32, dtype, normalised(sum))));
-        }
-        store(result, run_of(first + i * kFragmentColumns, 2), pair);
+    Exprs pair;
+    for (const int column : {0, 1}) {
+      const Expr sum = normalised(expr("{}.at[{}]", sums, 2 * half + column));
+      pair.push_back(code_.snapshot(register_type(dtype), convert(DType::kF32, dtype, sum)));
+    }
+    return pair;
+  }
+
+  void store_pair(size_t result, int half, const Index& fragment, const Exprs& pair) {
+    store(result,
+          run_of(offset_of(result, rows_[half]) + fragment * kFragmentColumns + quarter_ * 2, 2),
+          pair);
+  }
+
+  // Pairs of 16 bits would fill only half of a sector, so a row's lanes swap them for whole
+  // vectors.
+  void store_product(size_t result) {
+    const Value* output = op_.result(result);
+    const int64_t swapped = is_narrow_float(output->type.dtype) ? fragments_of(result) / 4 * 4 : 0;
+    for (const int half : {0, 1}) {
+      const Normaliser normalised = normaliser(result, half);
+      for (int64_t first = 0; first < swapped; first += 4) {
+        Exprs sums;
+        for (int64_t i = 0; i < kRun; ++i)
+          sums.push_back(
+              normalised(expr("{}.at[{}]", fragment(result, first + i / 2), 2 * half + i % 2)));
+        const Expr words =
+            code_.snapshot("RpWords", expr("rp_whole_fragment(worker, rp_narrowed<kRp_{}>({}))",
+                                           dtype_name(output->type.dtype), listed(sums)));
+        code_.when(rows_[half].valid, [&] {
+          const Index offset =
+              offset_of(result, rows_[half]) + (quarter_ + first) * kFragmentColumns;
+          code_.assign(expr("*(RpWords*)({} + {})", writer_.emitter.output_pointer(output),
+                            code_.value_of(offset)),
+                       words);
+        });
       }
-    });
+      code_.when(rows_[half].valid, [&] {
+        for (int64_t i = swapped; i < fragments_of(result); ++i)
+          store_pair(result, half, i, finished_pair(result, fragment(result, i), half, normalised));
+      });
+    }
+  }
+
+  // The blocks of the cluster take the fragments in turn.
+  void store_own_share(size_t result, int64_t first) {
+    const std::array normalised{normaliser(result, 0), normaliser(result, 1)};
+    std::vector<std::pair<Place, Expr>> shares;
+    for (int64_t i = 0; i < fragments_of(result); i += tiles_.parts) {
+      const Place own = writer_.place(part_ + i, fragments_of(result));
+      shares.emplace_back(own, cluster_.add_up_fragment(own.position + first));
+    }
+    for (const auto& share : shares) {
+      for (const int half : {0, 1}) {
+        code_.when(both(share.first.valid, rows_[half].valid), [&] {
+          store_pair(result, half, share.first.position,
+                     finished_pair(result, share.second, half, normalised[half]));
+        });
+      }
+    }
   }
 
   const Region& region_;
   const FlashAttention::Tiles& tiles_;
   const FlashSizes sizes_;
+  // Within the cluster.
+  Index part_;
   Index row_tile_;
   TileProducts products_;
   const TileRing ring_;
+  ClusterTotals cluster_;
   // The result, where the softmax is online.
   const std::optional<size_t> maximum_;
   // The tensors that are the same along a row.

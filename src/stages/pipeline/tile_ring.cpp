@@ -26,16 +26,34 @@ void TileRing::take(const Expr& steps, const Visit& fill, const Visit& multiply,
                     const Visit& meanwhile) const {
   CodeWriter& code = writer.code;
   const Expr counter = code.variable("i32", "0");
-  const auto turn = [&] {
-    const Expr step = code.snapshot("i32", counter);
-    const auto copy = [&] { copy_step(*this, expr("{} + {}", step, ahead), steps, fill); };
+  const bool is_staggered = !is_late.empty();
+  const Expr is_early = is_staggered ? expr("!({})", is_late) : Expr();
+  const Expr lead = is_staggered ? expr("{} + ({})", ahead, is_late) : expr("{}", ahead);
+  const auto meet = [&] {
     code.call(expr("{}<{}>()", by_groups ? "rp_await_phase" : "rp_await_copies", ahead - 1));
     writer.barrier();
+  };
+  // The late group meets the other for a step when it has started to multiply the one before.
+  const auto meet_late = [&] {
+    code.call("rp_await_products_but<1>()");
+    meet();
+  };
+  if (is_staggered) {
+    code.when(is_late, [&] {
+      meet();
+      copy_step(*this, expr("{}", ahead), steps, fill);
+    });
+  }
+  const auto turn = [&] {
+    const Expr step = code.snapshot("i32", counter);
+    const auto copy = [&] { copy_step(*this, expr("{} + {}", step, lead), steps, fill); };
+    code.when(is_early, meet);
     // Whichever of the two runs in the background starts first.
     if (!by_groups) copy();
     const Index own = code.index(step, most_steps);
     const Index slot = floor_mod(own, slots) * slot_bytes;
     multiply(own, slot);
+    if (is_staggered) code.when(is_late, meet_late);
     if (by_groups) copy();
     meanwhile(own, slot);
     if (by_groups) code.call(expr("rp_await_products_but<{}>()", slots - ahead - 1));
@@ -43,6 +61,7 @@ void TileRing::take(const Expr& steps, const Visit& fill, const Visit& multiply,
   };
   code.loop_while(expr("{} < {}", counter, steps), static_cast<double>(most_steps), turn,
                   Unroll::kNever);
+  if (is_staggered) code.when(is_early, meet);
 }
 
 }  // namespace reprise::stages

@@ -21,6 +21,9 @@ struct TileRing {
   // Whether warp groups read the tiles, by instructions that return before they are done.
   bool by_groups;
   int64_t most_steps;
+  // If not empty, it holds in the second of two warp groups, which then runs half a step behind.
+  // So one has the tensor cores while the other does its `meanwhile`. That needs three slots.
+  Expr is_late = {};
 
   // Starts the first copies. They take the first `ahead` slots, so the others may still be in use.
   void start(const Expr& steps, const Visit& fill) const;

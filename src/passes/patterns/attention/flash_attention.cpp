@@ -32,11 +32,8 @@ class AttentionFuser {
       if (scores.has_tf32()) continue;
       const std::optional<PlainAttention> plain = as_plain_attention(scores, users_, uses_);
       if (!plain || (plain->gradient_factors != nullptr && !policy.takes_gradients)) continue;
-      if (least_rows_ > 0 &&
-          (is_short(scores, plain->side) ||
-           beats_the_library(scores, *plain, std::ssize(scores_), target.machine()))) {
+      if (least_rows_ > 0 && !library_is_quicker(scores, *plain, target.machine(), policy))
         continue;
-      }
       builder.set_location(scores.sinks[0].op->location);
       add_library_attention(builder, scores, *plain, users_, positions_, target, replacements);
     }
@@ -90,6 +87,16 @@ class AttentionFuser {
   }
 
  private:
+  bool library_is_quicker(const Scores& scores, const PlainAttention& plain, const Machine& machine,
+                          const LibraryAttention& policy) const {
+    const Favourite favourite = favourite_for(scores, plain, machine);
+    if (favourite == Favourite::kSurelyOurs || is_short(scores, plain.side)) return false;
+    const bool by_estimate = favourite == Favourite::kLibrary;
+    return policy.is_quicker
+               ? policy.is_quicker(attention_alone(scores, users_, uses_), by_estimate)
+               : by_estimate;
+  }
+
   bool fuse(Builder& builder, const Scores& scores, const std::vector<const Sink*>& sinks,
             const Machine& machine, ValueMap& replacements) const {
     if (!pays(scores) && sinks.size() < scores.sinks.size()) return false;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "index/op_maps.h"
 #include "ir/flash_tiles.h"
 #include "machine/cost_model.h"
 
@@ -14,7 +15,6 @@ constexpr double kNarrowSlowdown = 0.09;
 constexpr double kWideSlowdown = 0.3;
 // Two that check a call's results, and one that sets the branch.
 constexpr double kKernelsBehindACall = 3;
-constexpr double kInstructionsOfAMask = 8;
 
 // Of one head, in whole tiles.
 int64_t visited_scores(const PlainAttention& plain, int64_t queries, int64_t keys) {
@@ -29,9 +29,7 @@ int64_t visited_scores(const PlainAttention& plain, int64_t queries, int64_t key
 
 }  // namespace
 
-bool beats_the_library(const Scores& scores, const PlainAttention& plain, int64_t layers,
-                       const Machine& machine) {
-  if (!machine.warp_groups || scores.most_features() > 2 * kStripFeatures) return false;
+Favourite favourite_for(const Scores& scores, const PlainAttention& plain, const Machine& machine) {
   const CostModel costs(machine);
   const ScoreAxes& axes = scores.axes;
   const int64_t queries = axes.sizes[plain.position];
@@ -42,20 +40,59 @@ bool beats_the_library(const Scores& scores, const PlainAttention& plain, int64_
   const double calls = has_gradient ? 2 : 1;
   const double products = (has_gradient ? 7 : 2) * as_real(heads * features) *
                           as_real(visited_scores(plain, queries, keys));
+  const Prices& prices = costs.prices();
+  const double around_calls = calls * (prices.library_call + prices.conditional_node +
+                                       kKernelsBehindACall * costs.kernel_boundary());
+  if (machine.warp_groups && costs.library_products(products) < around_calls)
+    return Favourite::kSurelyOurs;
+  // The library does not split the keys among blocks.
+  if (machine.cluster_blocks > 1 &&
+      2 * heads * ceil_div(queries, 2 * kGroupRows) <= machine.multiprocessors)
+    return Favourite::kOurs;
+  if (!machine.warp_groups || features > 2 * kStripFeatures) return Favourite::kLibrary;
   double ours = costs.library_products(products) *
                 (features > kStripFeatures ? kWideSlowdown : kNarrowSlowdown);
   if (plain.most_ahead + 1 < keys || plain.most_behind + 1 < queries) {
-    const double search = costs.spread(kInstructionsOfAMask * as_real(queries * keys), 0) +
-                          2 * costs.kernel_boundary();
     // The values are checked, and for a gradient the other three matrices too.
     const double checked =
         as_real((*plain.factors)[1 - plain.side].value->type.bytes() +
                 (has_gradient ? (*plain.factors)[plain.side].value->type.bytes() : 0));
-    ours += calls * (search / as_real(layers) + costs.through_memory(checked));
+    ours += calls * (costs.kernel_boundary() + costs.through_memory(checked));
   }
-  const Prices& prices = costs.prices();
-  return ours < calls * (prices.library_call + prices.conditional_node +
-                         kKernelsBehindACall * costs.kernel_boundary());
+  return ours < around_calls ? Favourite::kOurs : Favourite::kLibrary;
+}
+
+Region attention_alone(const Scores& scores, const Users& users, const UseCounts& uses) {
+  ValueSet inputs;
+  const auto add_input = [&](const Matrix& matrix) {
+    const Value* value = matrix.value;
+    while (value->op != nullptr && is_view(value->op->kind)) value = value->op->operands[0];
+    inputs.insert(value);
+  };
+  for (const auto& [dot, matrices] : scores.sources) std::ranges::for_each(matrices, add_input);
+  Values results;
+  for (const Sink& sink : scores.sinks) {
+    if (!sink.matrix) continue;
+    add_input(*sink.matrix);
+    Value* value = sink.op->result();
+    while (users.contains(value) && uses.at(value) == 1) {
+      const Op& user = *users.at(value)[0];
+      const bool narrows = user.kind == OpKind::kConvert &&
+                           user.result()->type.dtype == sink.matrix->value->type.dtype;
+      if (!narrows && user.kind != OpKind::kReshape && user.kind != OpKind::kTranspose) break;
+      value = user.result();
+    }
+    results.push_back(value);
+  }
+  Region alone;
+  Builder builder(alone);
+  ValueMap copies;
+  const auto given = [&](Value* value) {
+    return value->op == nullptr || inputs.contains(value) ? alone.add_argument(value->type)
+                                                          : nullptr;
+  };
+  for (Value* result : results) alone.results.push_back(builder.again(result, copies, given));
+  return alone;
 }
 
 }  // namespace reprise::passes

@@ -5,6 +5,7 @@
 #include "index/op_maps.h"
 #include "ir/flash_tiles.h"
 #include "ir/queries.h"
+#include "passes/patterns/attention/diagonals.h"
 
 namespace reprise::passes {
 namespace {
@@ -17,15 +18,29 @@ bool is_cheap_map(const Op& op) {
          op.kind != OpKind::kDivide && op.kind != OpKind::kRemainder && !op.attributes.has("held");
 }
 
-// Along the batch, the rows and the columns.
-Dims tile_lengths(const FlashAttention& attention) {
-  return {1, attention.tiles.groups * kGroupRows, attention.tiles.columns};
+constexpr int64_t kCell = FlashAttention::Visits::kCell;
+
+// Of a table in the plan. Beside attention that has more, the search is cheap.
+constexpr int64_t kMostKnownCells = 1 << 18;
+
+// For each cell along a side, the least and the greatest position along one of that side's axes.
+std::vector<std::pair<int64_t, int64_t>> spans_of_cells(const ScoreAxes& axes, size_t side,
+                                                        int64_t axis) {
+  const Layout& layout = axes.sides[side];
+  const int64_t stride = axes.size({std::ranges::find(layout, axis) + 1, layout.end()});
+  const int64_t length = axes.size(layout);
+  std::vector spans(ceil_div(length, kCell), std::pair(axes.sizes[axis], int64_t{0}));
+  for (int64_t i = 0; i < length; ++i) {
+    const int64_t position = i / stride % axes.sizes[axis];
+    auto& [least, most] = spans[i / kCell];
+    least = std::min(least, position);
+    most = std::max(most, position);
+  }
+  return spans;
 }
 
-Dims tile_counts(const FlashAttention& attention) {
-  const Dims lengths = tile_lengths(attention);
-  return {attention.batch, ceil_div(attention.rows, lengths[1]),
-          ceil_div(attention.columns, lengths[2])};
+Dims cell_counts(const FlashAttention& attention) {
+  return {attention.batch, ceil_div(attention.rows, kCell), ceil_div(attention.columns, kCell)};
 }
 
 }  // namespace
@@ -143,24 +158,54 @@ Value* ScoreTensors::joined_along(Value* bits, int64_t axis, int64_t length, con
                          concat({axis + 1}, further), combiner_region(OpKind::kOr, DType::kI32))[0];
 }
 
-// The or of each tile's bits, as [batch, tiles of rows, tiles of columns].
-Value* ScoreTensors::joined_by_tiles(const FlashAttention& attention, const ScoreTensor& bits) {
+// The or of each cell's bits, as [batch, cells of rows, cells of columns].
+Value* ScoreTensors::joined_by_cells(const FlashAttention& attention, const ScoreTensor& bits) {
   Layout batch = axes_.batch;
   std::erase_if(batch, [&](int64_t axis) { return !contains(bits.layout, axis); });
   ScoreAxes fewer = axes_;
   fewer.batch = batch;
   Value* value = ScoreTensors(builder_, fewer, side_).as_operand(bits);
   for (const int64_t axis : {2, 1}) {
-    if (value->type.dims[axis] > 1)
-      value = joined_along(value, axis, tile_lengths(attention)[axis]);
+    if (value->type.dims[axis] > 1) value = joined_along(value, axis, kCell);
   }
-  const Dims tiles = pick(tile_counts(attention), {1, 2});
+  const Dims cells = pick(cell_counts(attention), {1, 2});
   const auto rank = std::ssize(axes_.batch);
   value = builder_.reshape(
       value, concat(pick(axes_.sizes, batch), {value->type.dims[1], value->type.dims[2]}));
-  value = builder_.broadcast(value, concat(pick(axes_.sizes, axes_.batch), tiles),
+  value = builder_.broadcast(value, concat(pick(axes_.sizes, axes_.batch), cells),
                              concat(order_towards(axes_.batch, batch), {rank, rank + 1}));
-  return builder_.reshape(value, tile_counts(attention));
+  return builder_.reshape(value, cell_counts(attention));
+}
+
+// The same as a constant, if the bits depend only on how far a row is ahead of its column. Or null.
+Value* ScoreTensors::known_cells(const FlashAttention& attention, const ScoreTensor& bits) {
+  const Dims counts = cell_counts(attention);
+  if (bits.layout.size() != 2 || !varies_along(bits, 0) || !varies_along(bits, 1) ||
+      counts[1] * counts[2] > kMostKnownCells) {
+    return nullptr;
+  }
+  const int64_t row = bits.layout[0];
+  const int64_t column = bits.layout[1];
+  const std::optional<Array> diagonals = diagonals_of(bits.value, bits.layout, axes_, row, column);
+  if (!diagonals) return nullptr;
+  const auto rows = spans_of_cells(axes_, side_, row);
+  const auto columns = spans_of_cells(axes_, 1 - side_, column);
+  Array cells({DType::kI32, {counts[1], counts[2]}});
+  for (int64_t i = 0; i < cells.elements(); ++i) cells.set_bits(i, 0);
+  const int64_t main = axes_.sizes[column] - 1;
+  for (const uint64_t bit : {FlashAttention::Visits::kSeen, FlashAttention::Visits::kCut}) {
+    // How many diagonals before each have the bit.
+    Dims before = {0};
+    for (int64_t i = 0; i < diagonals->elements(); ++i)
+      before.push_back(before.back() + ((diagonals->bits(i) & bit) != 0 ? 1 : 0));
+    for (int64_t i = 0; i < cells.elements(); ++i) {
+      const auto [top, bottom] = rows[i / counts[2]];
+      const auto [left, right] = columns[i % counts[2]];
+      if (before[main + bottom - left + 1] > before[main + top - right])
+        cells.set_bits(i, cells.bits(i) | bit);
+    }
+  }
+  return builder_.broadcast(builder_.constant(cells), counts, {1, 2});
 }
 
 Value* ScoreTensors::visits(const FlashAttention& attention,
@@ -183,29 +228,31 @@ Value* ScoreTensors::visits(const FlashAttention& attention,
   const auto choose = [&](const ScoreTensor& predicate, double bits, const ScoreTensor& other) {
     return map(OpKind::kSelect, {predicate, number(DType::kI32, bits), other}, DType::kI32);
   };
-  return joined_by_tiles(attention, choose(hidden, Visits::kCut,
-                                           choose(changed, Visits::kSeen | Visits::kCut,
-                                                  number(DType::kI32, Visits::kSeen))));
+  const ScoreTensor bits =
+      choose(hidden, Visits::kCut,
+             choose(changed, Visits::kSeen | Visits::kCut, number(DType::kI32, Visits::kSeen)));
+  Value* known = known_cells(attention, bits);
+  return known != nullptr ? known : joined_by_cells(attention, bits);
 }
 
 static_assert(FlashAttention::Visits::kSeen == 1, "a predicate becomes that bit");
 
-Value* ScoreTensors::tiles_outside(const FlashAttention& attention, const ScoreTensor& tensor,
+Value* ScoreTensors::cells_outside(const FlashAttention& attention, const ScoreTensor& tensor,
                                    double least, double most) {
   const ScoreTensor is_within =
       map(OpKind::kAnd, {compare("GE", tensor, least), compare("LE", tensor, most)}, DType::kBool);
-  return joined_by_tiles(
+  return joined_by_cells(
       attention,
       map(OpKind::kConvert, {map(OpKind::kNot, {is_within}, DType::kBool)}, DType::kI32));
 }
 
-Value* ScoreTensors::tiles_outside(const FlashAttention& attention, const Matrix& matrix,
+Value* ScoreTensors::cells_outside(const FlashAttention& attention, const Matrix& matrix,
                                    size_t side, double bound) {
   const int64_t axis = side == side_ ? 1 : 2;
   Value* bits = builder_.convert(exceeds(builder_, axes_.arrange(builder_, matrix, side), bound),
                                  DType::kI32);
-  bits = joined_along(bits, 1, tile_lengths(attention)[axis], {3});
-  return builder_.broadcast(bits, tile_counts(attention), {0, axis});
+  bits = joined_along(bits, 1, kCell, {3});
+  return builder_.broadcast(bits, cell_counts(attention), {0, axis});
 }
 
 }  // namespace reprise::passes

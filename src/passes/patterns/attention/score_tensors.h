@@ -30,11 +30,11 @@ class ScoreTensors {
   // The operand of FlashAttention::Visits.
   Value* visits(const FlashAttention& attention, const std::vector<SoftmaxTerms::Mask>& masks,
                 const Tensors& tensors);
-  // Of the same shape: the tiles with an element that is NaN, or not within these bounds.
-  Value* tiles_outside(const FlashAttention& attention, const ScoreTensor& tensor, double least,
+  // Of the same shape: the cells with an element that is NaN, or not within these bounds.
+  Value* cells_outside(const FlashAttention& attention, const ScoreTensor& tensor, double least,
                        double most);
   // The same for the rows of a matrix of that side.
-  Value* tiles_outside(const FlashAttention& attention, const Matrix& matrix, size_t side,
+  Value* cells_outside(const FlashAttention& attention, const Matrix& matrix, size_t side,
                        double bound);
 
  private:
@@ -46,7 +46,8 @@ class ScoreTensors {
   ScoreTensor number(DType dtype, double value);
   ScoreTensor compare(const char* direction, const ScoreTensor& tensor, double value);
   Value* joined_along(Value* bits, int64_t axis, int64_t length, const Dims& further = {});
-  Value* joined_by_tiles(const FlashAttention& attention, const ScoreTensor& bits);
+  Value* joined_by_cells(const FlashAttention& attention, const ScoreTensor& bits);
+  Value* known_cells(const FlashAttention& attention, const ScoreTensor& bits);
 
   Builder& builder_;
   const ScoreAxes& axes_;

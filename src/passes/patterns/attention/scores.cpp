@@ -14,6 +14,8 @@ namespace {
 
 // Those of a warp.
 constexpr int64_t kLeastRowsOfAHead = 16;
+// Up to here, the kernel for small batches is quicker while the card is not full.
+constexpr int64_t kMostColumnsOfASmallBatch = 256;
 constexpr size_t kMostTensors = 128;
 // The scores, and the gradient of the weights.
 constexpr size_t kMostSources = 2;
@@ -296,13 +298,20 @@ bool Scores::has_tf32() const {
 }
 
 bool Scores::fill_a_kernel(int64_t least_rows) const {
-  return !has_one_query() && std::ranges::all_of(sinks, [&](const Sink& sink) {
+  if (has_one_query() || least_rows == 0) return !has_one_query();
+  bool has_enough = false;
+  for (const Sink& sink : sinks) {
     const int64_t rows = axes.size(axes.sides[sink.side]);
-    const bool has_long_rows =
-        !has_tf32() || axes.size(axes.sides[1 - sink.side]) > most_stored_columns(most_features());
-    return least_rows == 0 || (has_long_rows && rows >= kLeastRowsOfAHead &&
-                               axes.size(axes.batch) * rows >= least_rows);
-  });
+    const int64_t columns = axes.size(axes.sides[1 - sink.side]);
+    if (rows < kLeastRowsOfAHead || (has_tf32() && columns <= most_stored_columns(most_features())))
+      return false;
+    // The kernel for small batches takes no gradient, and flash decoding is better at few rows.
+    const bool has_no_better_kernel =
+        sink.side != sinks[0].side ||
+        (rows > kMostDecodedRows && columns > kMostColumnsOfASmallBatch);
+    has_enough |= has_no_better_kernel || axes.size(axes.batch) * rows >= least_rows;
+  }
+  return has_enough;
 }
 
 int64_t Scores::most_features() const {

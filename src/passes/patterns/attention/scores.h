@@ -41,8 +41,8 @@ struct Scores {
 
   int64_t most_features() const;
   bool has_tf32() const;
-  // Whether flash attention has at least so many rows for each sink. Or else too few threads would
-  // each have too much to do.
+  // Whether flash attention is the quickest way. Short attention without a gradient must have at
+  // least so many rows in all.
   bool fill_a_kernel(int64_t least_rows) const;
   bool has_one_query() const { return axes.sides[0].empty() || axes.sides[1].empty(); }
 };

@@ -51,7 +51,7 @@ void FlashDraft::add_visits(Builder& builder, const SoftmaxTerms& softmax, const
 
   Value* states = tensors.visits(attention_, masks, arranged);
   const auto also_outside = [&](const auto&... what) {
-    states = builder.add_one(OpKind::kOr, {states, tensors.tiles_outside(attention_, what...)},
+    states = builder.add_one(OpKind::kOr, {states, tensors.cells_outside(attention_, what...)},
                              states->type, {{"recomputed", int64_t{1}}});
   };
   for (const Sink* sink : sinks_) {
@@ -94,11 +94,11 @@ bool FlashDraft::add_tiles(Builder& builder, const Machine& machine, Values& ope
     arranged[argument] = tensors.arrange(tensor_of(builder, inputs_[i]), inputs_[i].layout);
     operands[attention_.origins[argument].index] = tensors.as_operand(arranged[argument]);
   }
-  if (!choose_flash_tiles(attention_, operands, machine)) return false;
   const std::optional<SoftmaxTerms> softmax = find_softmax(attention_, region_);
-  if (!softmax) return true;
+  if (!softmax) return choose_flash_tiles(attention_, operands, machine);
   const auto shift = arranged.find(softmax->shift->index);
   const bool is_online = make_online(*softmax, attention_, region_);
+  if (!choose_flash_tiles(attention_, operands, machine)) return false;
   // Under a causal mask, the last queries and the first keys have the most to do.
   attention_.tiles.last_first =
       shift == arranged.end() || tensors.varies_along(shift->second, side_);
