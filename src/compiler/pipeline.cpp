@@ -83,6 +83,16 @@ void fuse_matmul_epilogues(Lowering& it) {
   fuse_epilogues(it.body, OpKind::kMatmul, it.target, std::ref(it.contractions));
 }
 
+void restate_large_attention(Lowering& it) {
+  const std::optional<int64_t> least_rows = it.contractions.least_flash_rows();
+  // Fewer scores take no longer than the launch of a kernel that would pad their factors.
+  if (!least_rows ||
+      !restate_attention(it.body, *least_rows == 0 ? 0 : it.target.costs().elements_of_a_launch()))
+    return;
+  lower_unit_reductions(it.body);
+  clean_up(it.body);
+}
+
 void recompute_scores(Lowering& it) {
   const std::optional<int64_t> least_rows = it.contractions.least_flash_rows();
   if (least_rows && recompute_stacked_scores(it.body, *least_rows)) clean_up(it.body);
@@ -194,9 +204,10 @@ constexpr std::array kPipeline{
     REPRISE_PASS(mask_by_rectified),
     REPRISE_PASS(dilate_windows),
     REPRISE_PASS(separate_windows, it.target.costs()),
-    REPRISE_PASS(lower_outer_products),  // A factor for each head may be spelled as one.
+    REPRISE_PASS(lower_dots_of_vectors),  // A factor for each head may be spelled as one.
     REPRISE_PASS(lower_unit_reductions),
     REPRISE_PASS(eliminate_dead_code),
+    Pass{"restate_attention", restate_large_attention},
     Pass{"recompute_stacked_scores", recompute_scores},
     Pass{"use_library_attention", call_library_for_attention},
     Pass{"use_flash_attention", fuse_large_attention},

@@ -1,8 +1,6 @@
 #include "compiler/remarks.h"
 
 #include <algorithm>
-#include <set>
-#include <utility>
 
 #include "base/text.h"
 #include "compiler/loops/ladder.h"
@@ -10,38 +8,14 @@
 #include "ir/queries.h"
 #include "ir/views.h"
 #include "passes/patterns/attention/scores.h"
+#include "passes/patterns/attention/softmax_between.h"
 
 namespace reprise::compiler {
 namespace {
 
-constexpr size_t kMostValuesFollowed = 256;
-
 bool keeps_elements(const Op& op) {
   return has_trait(op.kind, kElementwise) || op.kind == OpKind::kReshape ||
          op.kind == OpKind::kTranspose;
-}
-
-// The dot that takes the softmax of this one's result, or null. The gradient of a classifier's loss
-// has the same ops, but adds the labels to its softmax.
-const Op* weighted_sum_of(const Op& dot, const Users& users) {
-  const Op* mix = nullptr;
-  bool is_summed = false;
-  // With whether the value lies behind the exponential.
-  std::vector<std::pair<const Value*, bool>> pending = {{dot.result(), false}};
-  std::set<std::pair<const Value*, bool>> seen;
-  while (!pending.empty() && seen.size() < kMostValuesFollowed) {
-    const auto [value, is_weight] = pending.back();
-    pending.pop_back();
-    if (!seen.emplace(value, is_weight).second || !users.contains(value)) continue;
-    for (const Op* user : users.at(value)) {
-      is_summed |= is_weight && user->kind == OpKind::kReduce;
-      if (is_weight && user->kind == OpKind::kDotGeneral && mix == nullptr) mix = user;
-      const bool adds = user->kind == OpKind::kAdd || user->kind == OpKind::kSubtract;
-      if (!keeps_elements(*user) || (is_weight && adds)) continue;
-      pending.emplace_back(user->result(), is_weight || user->kind == OpKind::kExponential);
-    }
-  }
-  return is_summed ? mix : nullptr;
 }
 
 // Whether it is a dot in f32 with the queries or the keys, as in the gradient of the scores.
@@ -66,14 +40,13 @@ Attention judge(const Op& dot, const Op& mix, const Users& users, const UseCount
     return {dot.location, strf("its queries and keys are {}, and only bf16, f16 and f32 are fused",
                                dtype_name(dtype))};
   }
-  if (const int64_t size = dot_depth(dot); size % 8 != 0 || size > kMostFlashFeatures) {
-    return {dot.location,
-            strf("its heads have {} features, and only multiples of 8 up to {} are fused", size,
-                 kMostFlashFeatures)};
+  if (const int64_t size = dot_depth(dot); size > kMostFlashFeatures) {
+    return {dot.location, strf("its heads have {} features, and only up to {} are fused", size,
+                               kMostFlashFeatures)};
   }
   const Op* culprit = nullptr;
-  const std::optional<passes::Scores> scores = passes::find_scores(dot, users, uses, &culprit);
-  if (scores) {
+  // Heads of larger attention have been padded.
+  if (passes::find_scores(dot, users, uses, &culprit) || dot_depth(dot) % 8 != 0) {
     return {dot.location, "it has too few queries, keys or heads to occupy the GPU as one kernel"};
   }
   if (culprit != nullptr && multiplies_widened(*culprit, dot)) {
@@ -84,8 +57,7 @@ Attention judge(const Op& dot, const Op& mix, const Users& users, const UseCount
   }
   if (culprit == &mix) {
     return {dot.location,
-            strf("its values are not bf16, f16 or TF32 with a multiple of 8 features up to {}",
-                 kMostFlashFeatures),
+            strf("its values are not bf16, f16 or TF32 of up to {} features", kMostFlashFeatures),
             mix.location};
   }
   return {dot.location,
@@ -100,9 +72,10 @@ void find_in(const Region& region, const UseCounts& uses, bool has_flash,
     for (size_t i = 0; is_control_flow(op->kind) && i < op->regions.size(); ++i) {
       find_in(op->regions[i], uses, has_flash, found);
     }
-    const Op* mix = op->kind == OpKind::kDotGeneral ? weighted_sum_of(*op, users) : nullptr;
-    if (mix == nullptr) continue;
-    found.push_back(has_flash ? judge(*op, *mix, users, uses)
+    if (op->kind != OpKind::kDotGeneral) continue;
+    const std::optional<passes::SoftmaxBetween> softmax = passes::softmax_behind(*op, users);
+    if (!softmax) continue;
+    found.push_back(has_flash ? judge(*op, *softmax->mix, users, uses)
                               : Attention{op->location, "this device has no tensor cores"});
   }
 }

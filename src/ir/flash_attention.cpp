@@ -112,6 +112,7 @@ Attributes to_attributes(const FlashAttention& attention) {
       {"manners", manners},
       {"tiles", Dims{tiles.groups, tiles.columns, tiles.resident, tiles.slots, tiles.parts,
                      tiles.by_groups, tiles.heads_together, tiles.last_first}}};
+  if (attention.floor) attributes.set("floor", static_cast<int64_t>(*attention.floor));
   if (!attention.visits) return attributes;
   Dims visits = {static_cast<int64_t>(attention.visits->operand)};
   for (const auto& [argument, value] : attention.visits->shown)
@@ -152,6 +153,7 @@ FlashAttention flash_attention_of(const Op& op) {
   const Dims& tiles = op.attributes.dims("tiles");
   attention.tiles = {tiles[0], tiles[1],      tiles[2], tiles[3],
                      tiles[4], tiles[5] != 0, tiles[6], tiles[7] != 0};
+  if (op.attributes.has("floor")) attention.floor = op.attributes.integer("floor");
   if (!op.attributes.has("visits")) return attention;
   const Dims& visits = op.attributes.dims("visits");
   attention.visits = {

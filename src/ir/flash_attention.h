@@ -107,6 +107,8 @@ struct FlashAttention {
   std::vector<Quantised> quantised;
   Tiles tiles;
   std::optional<Visits> visits;
+  // An argument that is the same along a row. The online softmax shifts by no less, as with a sink.
+  std::optional<size_t> floor;
 
   // The result, if the softmax is online.
   std::optional<size_t> online_maximum() const;

@@ -71,8 +71,13 @@ void generate_depthwise_convolutions(Region& body, const Target& target);
 // that the second contracts last. Only so can the three become one kernel.
 void align_attention(Region& body);
 
-// A dot that sums nothing becomes a multiplication, and a reduction of one element.
-void lower_outer_products(Region& body);
+// Inner and outer products of floats become a multiplication and a reduction.
+void lower_dots_of_vectors(Region& body);
+
+// Attention with at least so many scores gets a form that flash attention can take: its heads are
+// padded to a multiple of 8 features, and a softmax over concatenated scores runs piece by piece.
+// False if there is none.
+bool restate_attention(Region& body, int64_t least_scores);
 
 struct LibraryAttention {
   // As for flash attention. With 0, even few keys go to the library.

@@ -157,6 +157,24 @@ TEST_P(FlashAttentions, OnlineSoftmaxesOverMaskedTilesAreExact) {
   }
 }
 
+TEST_P(FlashAttentions, EveryTilingOfFewRowsAndManyColumnsIsExact) {
+  const Tensor k = numbers({1, 1100, 16});
+  const Tensor scores = dot(w, numbers({1, 70, 16}), 2, k, 2, 1, kF32);
+  const Tensor weights = hard_softmax(w, scores);
+  const TestProgram program =
+      w.finish({mix(w.convert(weights, DType::kBF16), k), w.sum(weights, {2})});
+  const Module module = formats::parse_stablehlo(program.text, "attention.mlir");
+  const auto expected = reference::interpret(module, program.arguments);
+  VariantTarget target(device(), 132);
+  if (target.machine().cluster_blocks == 1) GTEST_SKIP() << "needs clusters";
+  do {
+    const Plan plan = compiler::compile(module, target, {.contractions = Contractions::kFlash});
+    EXPECT_GT(plan.kernels.back().cluster_blocks, 1);
+    EXPECT_TRUE(equal_results(Executable(device(), plan).run(program.arguments), expected));
+  } while (++target.variant < target.problems.at(0).variants.size());
+  EXPECT_GT(target.variant, 2);
+}
+
 // The first one's product would otherwise wait for the second's, which waits for the first's sum.
 TEST_P(FlashAttentions, TwoThatFeedEachOtherMakeNoCycle) {
   const Dims dims = {1, 24, 8};

@@ -255,9 +255,10 @@ MASKINGS = [
 
 
 @pytest.mark.parametrize("softmax", MASKINGS)
-def test_a_row_that_sees_no_key_gives_what_the_program_gives(softmax):
+@pytest.mark.parametrize(("queries", "keys", "seen"), [(150, 300, 70), (60, 600, 40)])
+def test_a_row_that_sees_no_key_gives_what_the_program_gives(softmax, queries, keys, seen):
     attention = spelled(lambda s, lengths: softmax(s, padded(s, lengths)))
-    args = *operands(150, 300, 16, BF16)[:3], np.array([0, 70], np.int32)
+    args = *operands(queries, keys, 16, BF16)[:3], np.array([0, seen], np.int32)
     found, compiled = run(attention, *args)
     assert compiled.as_text().count("kernel flash_attention_") == 1
     np.testing.assert_allclose(found.astype(F32), on_cpu(attention, *args).astype(F32), atol=0.02)

@@ -103,7 +103,7 @@ def test_explain_names_what_keeps_a_loop_from_being_one_kernel():
     ("dtype", "features", "results", "reason"),
     [
         ("float32", 64, 1, "precision rules out TF32"),
-        ("bfloat16", 36, 1, "have 36 features"),
+        ("bfloat16", 264, 1, "have 264 features"),
         ("bfloat16", 64, 2, "weights are returned"),
     ],
 )

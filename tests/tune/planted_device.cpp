@@ -52,7 +52,7 @@ class PlantedDevice::Launcher final : public LoadedPlan {
     // A real fault would end the whole process.
     if (plant_.kills_device && device_.kind() == "host") throw DeviceLost("illegal address");
     Bindings extended = bindings;
-    extended.constants = {scratch_.get()};
+    if (bindings.constants.empty()) extended.constants = {scratch_.get()};
     plan_->launch(extended);
   }
 

@@ -40,6 +40,7 @@ Value* spread(Builder& builder, Value* value, const Dims& dims, Dims axes, bool 
     value = builder.held(builder.transpose(value, order));
     axes = pick(axes, order);
   }
+  if (axes.size() == dims.size()) return builder.transpose(value, inverse_permutation(axes));
   return builder.broadcast(value, dims, axes);
 }
 
@@ -254,10 +255,14 @@ void fold_result_transposes(Region& body) {
 
 }  // namespace
 
-void lower_outer_products(Region& body) {
+void lower_dots_of_vectors(Region& body) {
   rewrite(body, [&](Builder& builder, Op& op) -> std::optional<Values> {
-    if (op.kind != OpKind::kDotGeneral || dot_depth(op) != 1) return std::nullopt;
-    return Values{as_reduction(builder, op, side_of(op, 0), side_of(op, 1), false)};
+    if (op.kind != OpKind::kDotGeneral || !is_float(op.result()->type.dtype)) return std::nullopt;
+    Side lhs = side_of(op, 0);
+    Side rhs = side_of(op, 1);
+    if (dot_depth(op) > 1 && lhs.size(lhs.free) * rhs.size(rhs.free) > 1) return std::nullopt;
+    contract_in_stored_order(lhs, rhs);
+    return Values{as_reduction(builder, op, lhs, rhs, false)};
   });
 }
 

@@ -302,19 +302,28 @@ class TiledAttentionStage : AttentionWarp {
     return terms;
   }
 
+  // Of a row's logits so far, and its floor.
+  Expr highest(int half) {
+    const DType dtype = op_.result(*maximum_)->type.dtype;
+    Expr value = code_.snapshot(register_type(dtype), totals_[*maximum_][half]);
+    if (const std::optional<size_t> floor = attention_.floor) {
+      const Expr least = convert(region_.arguments[*floor]->type.dtype, dtype,
+                                 row_values_.at(*floor)[half * kRun]);
+      value = combine(*maximum_, value, code_.snapshot(register_type(dtype), least));
+    }
+    return code_.snapshot("float", as_f32(*maximum_, value));
+  }
+
   // Has `raise` change the maximum, and scales what has been summed to suit it. Gives the shifts.
   Exprs raise_maximum(const AttentionRound& round, const std::function<void()>& raise) {
     const size_t maximum = *maximum_;
     Exprs before;
-    for (const Expr& total : totals_[maximum])
-      before.push_back(code_.snapshot("float", as_f32(maximum, total)));
+    for (const int half : {0, 1}) before.push_back(highest(half));
     raise();
     Exprs shifts;
     Exprs scales;
     for (const int half : {0, 1}) {
-      const Expr& total = totals_[maximum][half];
-      const Expr now = code_.snapshot("float", as_f32(maximum, total));
-      shifts.push_back(code_.snapshot("float", expr("rp_softmax_shift({})", now)));
+      shifts.push_back(code_.snapshot("float", expr("rp_softmax_shift({})", highest(half))));
       const Expr scale =
           code_.let("float", expr("rp_softmax_weight({}, {})", before[half], shifts.back()));
       // A NaN must not reach the sums of a row whose terms are all selected away.
@@ -461,11 +470,12 @@ class TiledAttentionStage : AttentionWarp {
         const auto [kind, index] = attention_.origins[argument->index];
         if (kind == OriginKind::kReduction) code_.remember(argument.get(), 0, totals_[index][half]);
       }
+      for (const auto& [argument, values] : row_values_)
+        code_.remember(region_.arguments[argument].get(), 0, values[half * kRun]);
       if (own.factor) factor = writer_.emitter.value(region_.results[*own.factor]);
     });
     // Where all logits are minus infinity, or one is NaN, all the program's exponentials are NaN.
-    Expr is_broken =
-        expr("!({} > {})", as_f32(*maximum_, totals_[*maximum_][half]), number(-INFINITY));
+    Expr is_broken = expr("!({} > {})", highest(half), number(-INFINITY));
     if (own.kept) {
       Expr any = code_.snapshot("i32", keeps_any_[result][half]);
       for (const int mask : {1, 2})

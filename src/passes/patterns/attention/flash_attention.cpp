@@ -4,6 +4,7 @@
 
 #include "index/op_maps.h"
 #include "ir/flash_tiles.h"
+#include "ir/views.h"
 #include "passes/passes.h"
 #include "passes/patterns/attention/flash_draft.h"
 #include "passes/patterns/attention/library_attention.h"
@@ -21,19 +22,18 @@ struct Group {
 
 class AttentionFuser {
  public:
-  AttentionFuser(Region& region, const UseCounts& uses, int64_t least_rows)
-      : region_(region), uses_(uses), least_rows_(least_rows) {}
+  AttentionFuser(Region& region, const UseCounts& uses, const Machine& machine, int64_t least_rows)
+      : region_(region), uses_(uses), machine_(machine), least_rows_(least_rows) {}
 
   void use_library(Target& target, const LibraryAttention& policy) {
-    find_all(false);
+    find_all([&](const Scores& scores) { return scores.fill_a_kernel(least_rows_); });
     Builder builder(region_);
     ValueMap replacements;
     for (const Scores& scores : scores_) {
       if (scores.has_tf32()) continue;
       const std::optional<PlainAttention> plain = as_plain_attention(scores, users_, uses_);
       if (!plain || (plain->gradient_factors != nullptr && !policy.takes_gradients)) continue;
-      if (least_rows_ > 0 && !library_is_quicker(scores, *plain, target.machine(), policy))
-        continue;
+      if (least_rows_ > 0 && !library_is_quicker(scores, *plain, policy)) continue;
       builder.set_location(scores.sinks[0].op->location);
       add_library_attention(builder, scores, *plain, users_, positions_, target, replacements);
     }
@@ -43,19 +43,22 @@ class AttentionFuser {
   }
 
   // A softmax's gradient then needs no pass of its own over the scores for its sums.
-  void take_sums_from_products(const Machine& machine) {
-    find_all(false);
+  void take_sums_from_products() {
+    find_all([&](const Scores& scores) { return pays(scores); });
     Builder builder(region_);
     ValueMap replacements;
     for (const Scores& scores : scores_) {
       for (const Sink& sum : scores.sinks) {
-        if (sum.combiner() != OpKind::kAdd || is_short(scores, sum.side) ||
+        if (sum.combiner() != OpKind::kAdd || sum.later_axes > 0 || is_short(scores, sum.side) ||
             FlashDraft(scores, {&sum}).sources() < 2) {
           continue;
         }
         for (const Sink& product : scores.sinks) {
-          if (!product.matrix || product.side != sum.side || depends_on(product, sum)) continue;
-          if (Value* same = FlashDraft(scores, {&sum, &product}).sum_from_product(builder, machine))
+          if (!product.matrix || product.later_axes > 0 || product.side != sum.side ||
+              depends_on(product, sum))
+            continue;
+          if (Value* same =
+                  FlashDraft(scores, {&sum, &product}).sum_from_product(builder, machine_))
             replacements[sum.op->result()] = same;
         }
       }
@@ -65,8 +68,10 @@ class AttentionFuser {
     restore_order(region_);
   }
 
-  void use_own_kernels(const Machine& machine) {
-    find_all(least_rows_ > 0);
+  void use_own_kernels() {
+    find_all([&](const Scores& scores) {
+      return pays(scores) || (least_rows_ > 0 && has_few_rows(scores));
+    });
     for (const Scores& scores : scores_) {
       for (const Sink& sink : scores.sinks) sinks_[positions_.at(sink.op)] = {&scores, &sink};
     }
@@ -75,21 +80,21 @@ class AttentionFuser {
     Builder builder(region_);
     ValueMap replacements;
     for (const Group& group : groups_) {
-      if (fuse(builder, *group.scores, group.sinks, machine, replacements)) continue;
+      if (fuse(builder, *group.scores, group.sinks, replacements)) continue;
       // Products that do not fit together may fit alone.
       const bool has_reductions =
           std::ranges::any_of(group.sinks, [](auto* one) { return one->combiner().has_value(); });
       for (size_t i = 0; !has_reductions && group.sinks.size() > 1 && i < group.sinks.size(); ++i)
-        fuse(builder, *group.scores, {group.sinks[i]}, machine, replacements);
+        fuse(builder, *group.scores, {group.sinks[i]}, replacements);
     }
     replace_uses(region_, replacements);
     restore_order(region_);
   }
 
  private:
-  bool library_is_quicker(const Scores& scores, const PlainAttention& plain, const Machine& machine,
+  bool library_is_quicker(const Scores& scores, const PlainAttention& plain,
                           const LibraryAttention& policy) const {
-    const Favourite favourite = favourite_for(scores, plain, machine);
+    const Favourite favourite = favourite_for(scores, plain, machine_);
     if (favourite == Favourite::kSurelyOurs || is_short(scores, plain.side)) return false;
     const bool by_estimate = favourite == Favourite::kLibrary;
     return policy.is_quicker
@@ -98,7 +103,7 @@ class AttentionFuser {
   }
 
   bool fuse(Builder& builder, const Scores& scores, const std::vector<const Sink*>& sinks,
-            const Machine& machine, ValueMap& replacements) const {
+            ValueMap& replacements) const {
     if (!pays(scores) && sinks.size() < scores.sinks.size()) return false;
     FlashDraft draft(scores, sinks);
     std::vector<std::vector<const Op*>> roundings;
@@ -106,8 +111,8 @@ class AttentionFuser {
       if (const auto& ops = roundings.emplace_back(rounding_of(*sink)); !ops.empty())
         draft.round_to(roundings.size() - 1, ops.back()->result()->type.dtype);
     }
-    const Values results = pays(scores) ? draft.add_to(builder, machine)
-                                        : draft.add_for_few_rows(builder, uses_, machine);
+    const Values results = pays(scores) ? draft.add_to(builder, machine_)
+                                        : draft.add_for_few_rows(builder, uses_, machine_);
     for (size_t i = 0; i < results.size(); ++i) {
       const Op* last = sinks[i]->op;
       Value* result = results[i];
@@ -120,15 +125,23 @@ class AttentionFuser {
     return !results.empty();
   }
 
-  void find_all(bool with_few_rows) {
+  void find_all(const std::function<bool(const Scores&)>& is_wanted) {
     for (const auto& op : region_.ops) positions_.emplace(op.get(), positions_.size());
     users_ = users_in(region_);
-    std::unordered_set<const Op*> taken;
+    std::vector<const Op*> dots;
     for (const auto& op : region_.ops) {
-      if (op->kind != OpKind::kDotGeneral || taken.contains(op.get())) continue;
+      if (op->kind == OpKind::kDotGeneral) dots.push_back(op.get());
+    }
+    // A dot whose keys all heads share can join the scores of one that has the heads as its batch.
+    std::ranges::stable_sort(dots, std::greater(), [](const Op* dot) {
+      const DotSide lhs = dot_side(*dot, 0);
+      return lhs.size(lhs.batch);
+    });
+    std::unordered_set<const Op*> taken;
+    for (const Op* op : dots) {
+      if (taken.contains(op)) continue;
       std::optional<Scores> found = find_scores(*op, users_, uses_);
-      if (!found || !is_local(*found) || !(pays(*found) || (with_few_rows && has_few_rows(*found))))
-        continue;
+      if (!found || !is_local(*found) || !is_wanted(*found)) continue;
       const Scores& scores = scores_.emplace_back(std::move(*found));
       for (const auto& source : scores.sources) taken.insert(source.first);
     }
@@ -138,8 +151,8 @@ class AttentionFuser {
   std::vector<const Op*> rounding_of(const Sink& sink) const {
     std::vector<const Op*> ops;
     const Value* value = sink.op->result();
-    while (sink.matrix && value->type.dtype == DType::kF32 && users_.contains(value) &&
-           uses_.at(value) == 1) {
+    while (sink.matrix && sink.later_axes == 0 && value->type.dtype == DType::kF32 &&
+           users_.contains(value) && uses_.at(value) == 1) {
       const Op* user = ops.emplace_back(users_.at(value)[0]);
       if (user->kind != OpKind::kTranspose && user->kind != OpKind::kReshape &&
           user->kind != OpKind::kConvert) {
@@ -160,6 +173,7 @@ class AttentionFuser {
     const size_t side = scores.sinks[0].side;
     return scores.sources.size() == 1 && !scores.has_tf32() &&
            std::ranges::none_of(scores.sinks, &Sink::is_stored) &&
+           std::ranges::none_of(scores.sinks, &Sink::later_axes) &&
            scores.axes.size(scores.axes.sides[side]) <= kMostDecodedRows &&
            std::ranges::count(scores.sinks, side, &Sink::side) == std::ssize(scores.sinks) &&
            std::ranges::count_if(scores.sinks,
@@ -171,9 +185,12 @@ class AttentionFuser {
            scores.most_features() <= kMostHeldFeatures && !scores.has_tf32();
   }
 
-  bool pays(const Scores& scores) const { return scores.fill_a_kernel(least_rows_); }
+  bool pays(const Scores& scores) const {
+    return scores.fill_a_kernel(least_rows_) && (least_rows_ == 0 || scores.occupy(machine_));
+  }
 
   void place(const Scores& scores, const Sink& sink) {
+    first_sinks_.emplace(&scores, &sink);
     const auto latest = std::find_if(groups_.rbegin(), groups_.rend(), [&](const Group& group) {
       return group.scores == &scores && group.sinks[0]->side == sink.side;
     });
@@ -197,7 +214,8 @@ class AttentionFuser {
     const FlashDraft draft(*group.scores, sinks);
     // A gradient's terms would keep the softmax from being online.
     const bool spoils_softmax =
-        (!holds_all || sink.is_stored) && !sink.combiner() && draft.sources() > 1 &&
+        (!holds_all || sink.is_stored) && !sink.combiner() &&
+        draft.sources() > FlashDraft(*group.scores, {first_sinks_.at(group.scores)}).sources() &&
         std::ranges::any_of(sinks, [](auto* one) { return one->combiner().has_value(); });
     Values inputs = draft.inputs();
     const int64_t most =
@@ -246,12 +264,15 @@ class AttentionFuser {
 
   Region& region_;
   const UseCounts& uses_;
+  const Machine& machine_;
   int64_t least_rows_;
   std::unordered_map<const Op*, size_t> positions_;
   Users users_;
   std::deque<Scores> scores_;
   // By position.
   std::map<size_t, std::pair<const Scores*, const Sink*>> sinks_;
+  // Their terms are the logits, without any gradient.
+  std::unordered_map<const Scores*, const Sink*> first_sinks_;
   // In the order of their first sinks.
   std::deque<Group> groups_;
   std::unordered_map<const Op*, const Group*> group_of_;
@@ -261,22 +282,23 @@ class AttentionFuser {
 
 void use_library_attention(Region& body, Target& target, const LibraryAttention& policy) {
   const UseCounts uses = count_uses(body);
+  const Machine machine = target.machine();
   // Listed first, since each call adds a branch that must keep its scores.
   std::vector<Region*> regions;
   for_each_body(body, [&](Region& region) { regions.push_back(&region); });
   for (Region* region : regions)
-    AttentionFuser(*region, uses, policy.least_rows).use_library(target, policy);
+    AttentionFuser(*region, uses, machine, policy.least_rows).use_library(target, policy);
 }
 
 void use_flash_attention(Region& body, const Machine& machine, int64_t least_rows) {
   UseCounts uses = count_uses(body);
   for_each_body(body, [&](Region& region) {
-    AttentionFuser(region, uses, least_rows).take_sums_from_products(machine);
+    AttentionFuser(region, uses, machine, least_rows).take_sums_from_products();
   });
   eliminate_dead_code(body);
   uses = count_uses(body);
   for_each_body(body, [&](Region& region) {
-    AttentionFuser(region, uses, least_rows).use_own_kernels(machine);
+    AttentionFuser(region, uses, machine, least_rows).use_own_kernels();
   });
 }
 

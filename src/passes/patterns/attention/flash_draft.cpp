@@ -65,11 +65,13 @@ FlashDraft::FlashDraft(const Scores& scores, std::vector<const Sink*> sinks)
     const Sink& sink = *sinks_[i];
     const bool is_widened = sink.is_stored && widens(*sink.terms->op);
     Value* terms = is_widened ? sink.terms->op->operands[0] : sink.terms;
-    dtypes_.push_back((sink.is_stored ? terms : sink.op->result())->type.dtype);
+    dtypes_.push_back(sink.matrix && sink.later_axes > 0
+                          ? DType::kF32
+                          : (sink.is_stored ? terms : sink.op->result())->type.dtype);
     region_.results.push_back(scalar(terms, scores_.layouts.at(terms)));
     attention_.results.emplace_back().has_wide_terms = sink.has_wide_terms;
     attention_.results[i].combiner = sink.is_stored ? OpKind::kConcatenate : sink.combiner();
-    if (!sink.combiner()) continue;
+    if (!sink.combiner() || sink.later_axes > 0) continue;
     const Value* result = sink.op->result();
     follows_[result] = true;
     scalars_[{result, flattened(sink.parts)}] =
@@ -284,11 +286,23 @@ Value* FlashDraft::reduce_stored(Builder& builder, const Sink& sink, Value* term
                      sink.op->attributes, std::move(regions))[0];
 }
 
+Value* FlashDraft::reduce_later_axes(Builder& builder, const Sink& sink, Value* parts) {
+  if (sink.later_axes == 0) return parts;
+  const DType dtype = parts->type.dtype;
+  Value* initial = sink.matrix ? builder.splat({dtype, {}}, 0) : sink.op->operands[1];
+  Value* whole = builder.reduce({parts, initial}, iota_dims(sink.later_axes),
+                                combiner_region(sink.combiner().value_or(OpKind::kAdd), dtype))[0];
+  return builder.convert(whole, sink.op->result()->type.dtype);
+}
+
 Values FlashDraft::add_op(Builder& builder, const Values& operands) {
   std::vector<TensorType> types;
   for (const Sink* sink : sinks_) {
-    const Dims dims = sink->is_stored ? Dims{attention_.batch, attention_.rows, attention_.columns}
-                                      : pick(sink->op->result()->type.dims, stored_order(*sink));
+    Dims dims = sink->op->result()->type.dims;
+    for (int64_t i = 0; i < sink->later_axes; ++i)
+      dims.insert(dims.begin() + i, axes_.size(sink->parts[i]));
+    dims = sink->is_stored ? Dims{attention_.batch, attention_.rows, attention_.columns}
+                           : pick(dims, stored_order(*sink));
     types.push_back({dtypes_[types.size()], dims});
   }
   std::vector<Region> regions;
@@ -299,7 +313,9 @@ Values FlashDraft::add_op(Builder& builder, const Values& operands) {
     const Sink& sink = *sinks_[i];
     results[i] = sink.is_stored
                      ? reduce_stored(builder, sink, results[i])
-                     : builder.transpose(results[i], inverse_permutation(stored_order(sink)));
+                     : reduce_later_axes(
+                           builder, sink,
+                           builder.transpose(results[i], inverse_permutation(stored_order(sink))));
   }
   return results;
 }

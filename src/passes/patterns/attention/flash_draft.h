@@ -50,11 +50,14 @@ class FlashDraft {
   Values arranged_matrices(Builder& builder, const Machine& machine);
   void add_tensors(Builder& builder, Values& operands) const;
   Value* tensor_of(Builder& builder, const Input& input) const;
+  // The region's arguments that are the same along a row.
+  ValueSet row_arguments(const Region& region) const;
   bool is_online_sooner(const Machine& machine) const;
   bool add_tiles(Builder& builder, const Machine& machine, Values& operands);
   void add_visits(Builder& builder, const SoftmaxTerms& softmax, const Tensors& arranged,
                   Values& operands);
   Value* reduce_stored(Builder& builder, const Sink& sink, Value* terms) const;
+  static Value* reduce_later_axes(Builder& builder, const Sink& sink, Value* parts);
   Values add_op(Builder& builder, const Values& operands);
   Dims stored_order(const Sink& sink) const;
 

@@ -14,7 +14,7 @@ using OriginKind = FlashAttention::Origin::Kind;
 constexpr int64_t kRegistersOfAMultiprocessor = 64 << 10;
 constexpr int64_t kMostRegisters = 255;
 // For addresses, a row's values and the terms that are being computed.
-constexpr int64_t kSpareRegisters = 40;
+constexpr int64_t kSpareRegisters = 32;
 // The heads that run together take so small a share of the L2 cache.
 constexpr int64_t kCacheForHeads = 3;
 constexpr int64_t kLeastColumnsOfAPart = 256;

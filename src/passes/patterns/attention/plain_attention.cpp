@@ -275,14 +275,21 @@ std::optional<PlainAttention> as_plain_attention(const Scores& scores, const Use
   for (const auto& [value, layout] : scores.layouts) {
     if (value->op->kind == OpKind::kExponential) exponentials.push_back(value);
   }
+  const ScoreAxes& axes = scores.axes;
+  const auto is_whole = [&](const Matrix& matrix, size_t side) {
+    return flattened(matrix.parts).size() == axes.batch.size() + axes.sides[side].size();
+  };
+  for (const auto& [dot, matrices] : scores.sources) {
+    if (!is_whole(matrices[0], 0) || !is_whole(matrices[1], 1)) return std::nullopt;
+  }
   ValueSet seen;
   const auto is_private = [&](const Sink& sink) {
-    return sink.matrix ||
-           (!sink.is_stored && serves_only(scores, sink.op->result(), users, uses, seen));
+    if (sink.later_axes > 0) return false;
+    if (sink.matrix) return is_whole(*sink.matrix, 1 - sink.side);
+    return (!sink.is_stored && serves_only(scores, sink.op->result(), users, uses, seen));
   };
   if (exponentials.size() != 1 || !std::ranges::all_of(scores.sinks, is_private))
     return std::nullopt;
-  const ScoreAxes& axes = scores.axes;
   for (const size_t side : {0, 1}) {
     if (axes.sides[1 - side].size() > 1) continue;
     // Without a mask any axis would do, and a library's tiles are best filled by the longest.

@@ -60,8 +60,12 @@ Value* ScoreAxes::arrange(Builder& builder, const Matrix& matrix, size_t side) c
   if (row_major_strides(dims)[matrix.feature_axes.back()] > 1) value = builder.held(value);
   const Layout layout = flattened(matrix.parts);
   value = builder.reshape(value, concat(pick(sizes, layout), {matrix.features()}));
-  value = builder.transpose(
-      value, concat(order_towards(layout, concat(batch, sides[side])), {std::ssize(layout)}));
+  const Layout wanted = concat(batch, sides[side]);
+  const Dims order = order_towards(layout, wanted);
+  value = builder.transpose(value, concat(order, {std::ssize(layout)}));
+  value =
+      builder.broadcast(value, concat(pick(sizes, wanted), {matrix.features()}),
+                        concat(order_towards(wanted, pick(layout, order)), {std::ssize(wanted)}));
   return builder.reshape(value, {size(batch), size(sides[side]), matrix.features()});
 }
 

@@ -38,7 +38,7 @@ struct ScoreAxes {
   // For an elementwise op, a reshape, a transpose or a broadcast, given its result's.
   std::optional<Layout> operand_layout(const Op& op, size_t operand, const Layout& layout) const;
 
-  // As [batch, side, features].
+  // As [batch, side, features], repeated along the axes of the batch that it lacks.
   Value* arrange(Builder& builder, const Matrix& matrix, size_t side) const;
   // As [batch, side, other side], repeated along the axes that it lacks.
   Value* arrange(Builder& builder, Value* tensor, const Layout& layout, size_t side) const;

@@ -1,6 +1,7 @@
 #include "passes/patterns/attention/score_tensors.h"
 
 #include <algorithm>
+#include <span>
 
 #include "index/op_maps.h"
 #include "ir/flash_tiles.h"
@@ -208,22 +209,19 @@ Value* ScoreTensors::known_cells(const FlashAttention& attention, const ScoreTen
   return builder_.broadcast(builder_.constant(cells), counts, {1, 2});
 }
 
-Value* ScoreTensors::visits(const FlashAttention& attention,
-                            const std::vector<SoftmaxTerms::Mask>& masks, const Tensors& tensors) {
-  ScoreTensor hidden = number(DType::kBool, 0);
-  ScoreTensor changed = hidden;
-  const auto also = [&](ScoreTensor& any, const ScoreTensor& one) {
-    any = map(OpKind::kOr, {any, one}, DType::kBool);
-  };
-  for (const SoftmaxTerms::Mask& mask : masks) {
-    const ScoreTensor& tensor = tensors.at(mask.argument);
-    const bool is_added = tensor.value->type.dtype != DType::kBool;
-    const ScoreTensor differs = is_added          ? compare("NE", tensor, 0)
-                                : mask.shown != 0 ? map(OpKind::kNot, {tensor}, DType::kBool)
-                                                  : tensor;
-    also(changed, differs);
-    also(hidden, is_added ? compare("LE", tensor, mask.hides_from) : differs);
+// Those that are cheaper to search one by one: padding on each side, or positions and anything
+// else.
+void ScoreTensors::add_conjuncts(const ScoreTensor& shown, std::vector<ScoreTensor>& conjuncts) {
+  const Op* both = defined_by(shown.value, OpKind::kAnd);
+  if (both == nullptr || !varies_along(shown, 0) || !varies_along(shown, 1) ||
+      (shown.layout.size() == 2 && is_of_positions(shown.value))) {
+    return conjuncts.push_back(shown);
   }
+  for (Value* operand : both->operands) add_conjuncts(arrange(operand, shown.layout), conjuncts);
+}
+
+Value* ScoreTensors::cells_of(const FlashAttention& attention, const ScoreTensor& hidden,
+                              const ScoreTensor& changed) {
   using Visits = FlashAttention::Visits;
   const auto choose = [&](const ScoreTensor& predicate, double bits, const ScoreTensor& other) {
     return map(OpKind::kSelect, {predicate, number(DType::kI32, bits), other}, DType::kI32);
@@ -233,6 +231,36 @@ Value* ScoreTensors::visits(const FlashAttention& attention,
              choose(changed, Visits::kSeen | Visits::kCut, number(DType::kI32, Visits::kSeen)));
   Value* known = known_cells(attention, bits);
   return known != nullptr ? known : joined_by_cells(attention, bits);
+}
+
+Value* ScoreTensors::visits(const FlashAttention& attention,
+                            const std::vector<SoftmaxTerms::Mask>& masks, const Tensors& tensors) {
+  Values all;
+  for (const SoftmaxTerms::Mask& mask : masks) {
+    const ScoreTensor& tensor = tensors.at(mask.argument);
+    if (tensor.value->type.dtype != DType::kBool) {
+      all.push_back(
+          cells_of(attention, compare("LE", tensor, mask.hides_from), compare("NE", tensor, 0)));
+      continue;
+    }
+    std::vector<ScoreTensor> conjuncts;
+    add_conjuncts(mask.shown != 0 ? tensor : map(OpKind::kNot, {tensor}, DType::kBool), conjuncts);
+    for (const ScoreTensor& shown : conjuncts) {
+      const ScoreTensor hidden = map(OpKind::kNot, {shown}, DType::kBool);
+      all.push_back(cells_of(attention, hidden, hidden));
+    }
+  }
+  const auto join = [&](OpKind kind, Value* a, Value* b) {
+    return builder_.add_one(kind, {a, b}, a->type, {{"recomputed", int64_t{1}}});
+  };
+  // A cell is seen only through all masks, and is cut by any.
+  Value* cut = builder_.splat(all[0]->type, FlashAttention::Visits::kCut);
+  Value* states = all[0];
+  for (Value* other : std::span(all).subspan(1)) {
+    states = join(OpKind::kOr, join(OpKind::kAnd, states, other),
+                  join(OpKind::kAnd, join(OpKind::kOr, states, other), cut));
+  }
+  return states;
 }
 
 static_assert(FlashAttention::Visits::kSeen == 1, "a predicate becomes that bit");

@@ -48,6 +48,9 @@ class ScoreTensors {
   Value* joined_along(Value* bits, int64_t axis, int64_t length, const Dims& further = {});
   Value* joined_by_cells(const FlashAttention& attention, const ScoreTensor& bits);
   Value* known_cells(const FlashAttention& attention, const ScoreTensor& bits);
+  void add_conjuncts(const ScoreTensor& shown, std::vector<ScoreTensor>& conjuncts);
+  Value* cells_of(const FlashAttention& attention, const ScoreTensor& hidden,
+                  const ScoreTensor& changed);
 
   Builder& builder_;
   const ScoreAxes& axes_;

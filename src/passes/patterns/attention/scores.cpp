@@ -5,7 +5,7 @@
 #include <string>
 #include <unordered_set>
 
-#include "ir/flash_attention.h"
+#include "ir/flash_tiles.h"
 #include "ir/views.h"
 #include "passes/lower/generate_contractions.h"
 
@@ -17,8 +17,14 @@ constexpr int64_t kLeastRowsOfAHead = 16;
 // Up to here, the kernel for small batches is quicker while the card is not full.
 constexpr int64_t kMostColumnsOfASmallBatch = 256;
 constexpr size_t kMostTensors = 128;
-// The scores, and the gradient of the weights.
-constexpr size_t kMostSources = 2;
+// The scores, which may be a sum of two products, and the gradient of the weights.
+constexpr size_t kMostSources = 3;
+// Without a softmax, each side must be so many times the features. That of a perceptron is not.
+constexpr int64_t kLeastLengthByFeatures = 8;
+// With heads of so many features, flash attention needs the whole card to beat stored scores. A
+// block that has at most that many columns is soon done anyway.
+constexpr int64_t kFeaturesThatNeedTheCard = 400;
+constexpr int64_t kFewColumnsOfABlock = 512;
 // How far a source may lie behind the op at which it meets the scores.
 constexpr int kMostStepsBack = 16;
 
@@ -149,6 +155,12 @@ class Finder {
     return true;
   }
 
+  // A head's axis is free in a dot whose other operand is the same for all heads.
+  Layout without_batch(Layout layout) const {
+    std::erase_if(layout, [&](int64_t axis) { return contains(axes_.batch, axis); });
+    return layout;
+  }
+
   void add(const Value* value, const Layout& layout) {
     const auto [known, is_new] = scores_.layouts.emplace(value, layout);
     if (is_new) pending_.push_back(value);
@@ -166,7 +178,7 @@ class Finder {
       const DotSide factor = dot_side(dot, operand);
       const Parts free(next, next + std::ssize(factor.free));
       next += std::ssize(free);
-      const std::optional<size_t> side = axes_.side_of(flattened(free));
+      const std::optional<size_t> side = axes_.side_of(without_batch(flattened(free)));
       const std::optional<Matrix> matrix = as_matrix(
           factor.value, concat(factor.batch, factor.free), batch + free, factor.contracted);
       if (!side || !matrix) return false;
@@ -225,11 +237,29 @@ class Finder {
       scores_.sinks.push_back({&reduce, reduce.operands[0], side, parts});
       return scores_.sinks.back().is_stored = true;
     }
-    const std::optional<size_t> summed = axes_.side_of(gone);
-    if (!summed || !may_repeat_initial_value(reduce)) return false;
-    scores_.sinks.push_back({&reduce, reduce.operands[0], 1 - *summed,
-                             pick_parts(parts, other_axes(std::ssize(parts), reduced))});
+    const auto is_gone = [&](size_t side) {
+      return std::ranges::all_of(axes_.sides[side],
+                                 [&](int64_t axis) { return contains(gone, axis); });
+    };
+    std::optional<size_t> summed = axes_.side_of(gone);
+    // As for the gradient of a scale. The side that lies innermost is usually that of the keys.
+    if (!summed) summed = contains(axes_.sides[0], flattened(parts).back()) ? 0 : 1;
+    if (!is_gone(*summed)) summed = 1 - *summed;
+    if (!is_gone(*summed) || !may_repeat_initial_value(reduce)) return false;
+    add_sink({&reduce, reduce.operands[0], 1 - *summed,
+              pick_parts(parts, other_axes(std::ssize(parts), reduced))},
+             gone);
     return true;
+  }
+
+  // The op sums these axes, of which the kernel takes only one side.
+  void add_sink(Sink sink, const Layout& summed) {
+    for (const int64_t axis : summed) {
+      if (contains(axes_.sides[1 - sink.side], axis)) continue;
+      sink.parts.insert(sink.parts.begin() + sink.later_axes++, {axis});
+      for (int64_t& feature_axis : sink.feature_axes) ++feature_axis;
+    }
+    scores_.sinks.push_back(std::move(sink));
   }
 
   bool add_product(const Op& dot, size_t operand, const Parts& parts) {
@@ -240,21 +270,23 @@ class Finder {
     if (widened != nullptr) narrow = widened;
     if (!suits_tensor_cores(dot, narrow) || terms.value->type.dtype != other.value->type.dtype)
       return false;
-    const std::optional<size_t> summed = axes_.side_of(flattened(parts, terms.contracted));
+    const Layout contracted = flattened(parts, terms.contracted);
+    const std::optional<size_t> summed = axes_.side_of(without_batch(contracted));
     const std::optional<Matrix> matrix =
         as_matrix(narrow, concat(other.batch, other.contracted),
                   pick_parts(parts, concat(terms.batch, terms.contracted)), other.free);
-    if (!summed || !matrix || axes_.side_of(flattened(parts, terms.free)) != 1 - *summed)
+    if (!summed || !matrix ||
+        axes_.side_of(without_batch(flattened(parts, terms.free))) != 1 - *summed)
       return false;
     const Parts rows = pick_parts(parts, terms.free);
     const Parts features(other.free.size());
     Dims feature_axes = iota_dims(std::ssize(features));
     for (int64_t& axis : feature_axes)
       axis += std::ssize(terms.batch) + (operand == 0 ? std::ssize(rows) : 0);
-    scores_.sinks.push_back(
-        {&dot, terms.value, 1 - *summed,
-         pick_parts(parts, terms.batch) + (operand == 0 ? rows + features : features + rows),
-         matrix, feature_axes, widened != nullptr});
+    add_sink({&dot, terms.value, 1 - *summed,
+              pick_parts(parts, terms.batch) + (operand == 0 ? rows + features : features + rows),
+              matrix, feature_axes, widened != nullptr},
+             contracted);
     return true;
   }
 
@@ -270,12 +302,15 @@ class Finder {
       if (sink.matrix && is_a_score(*sink.matrix)) return false;
       products += sink.matrix ? 1 : 0;
     }
+    const bool has_softmax =
+        std::ranges::any_of(scores_.sinks, [](auto& one) { return one.combiner().has_value(); }) &&
+        std::ranges::any_of(scores_.layouts, [](const auto& entry) {
+          return entry.first->op->kind == OpKind::kExponential;
+        });
+    const int64_t shorter = std::min(axes_.size(axes_.sides[0]), axes_.size(axes_.sides[1]));
     return products > 0 &&
-           std::ranges::any_of(scores_.sinks,
-                               [](auto& one) { return one.combiner().has_value(); }) &&
-           std::ranges::any_of(scores_.layouts, [](const auto& entry) {
-             return entry.first->op->kind == OpKind::kExponential;
-           });
+           (has_softmax ||
+            shorter >= kLeastLengthByFeatures * round_up(scores_.most_features(), kStripFeatures));
   }
 
   const Users& users_;
@@ -312,6 +347,16 @@ bool Scores::fill_a_kernel(int64_t least_rows) const {
     has_enough |= has_no_better_kernel || axes.size(axes.batch) * rows >= least_rows;
   }
   return has_enough;
+}
+
+bool Scores::occupy(const Machine& machine) const {
+  return std::ranges::all_of(sinks, [&](const Sink& sink) {
+    const int64_t blocks = axes.size(axes.batch) * machine.cluster_blocks *
+                           ceil_div(axes.size(axes.sides[sink.side]), kGroupRows);
+    return axes.size(axes.sides[1 - sink.side]) <= kFewColumnsOfABlock * machine.cluster_blocks ||
+           blocks * kFeaturesThatNeedTheCard >=
+               machine.multiprocessors * round_up(most_features(), kStripFeatures);
+  });
 }
 
 int64_t Scores::most_features() const {

@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "ir/queries.h"
+#include "machine/machine.h"
 #include "passes/patterns/attention/score_axes.h"
 
 namespace reprise::passes {
@@ -14,7 +15,7 @@ struct Sink {
   Value* terms = nullptr;
   // The side that remains.
   size_t side = 0;
-  // Of the result. Those of features are empty.
+  // Of the kernel's result. Those of features are empty.
   Parts parts;
   // Of a dot: its other operand, and where that one's features are in the result.
   std::optional<Matrix> matrix;
@@ -22,6 +23,8 @@ struct Sink {
   // Whether the terms are f32 that may not be rounded to the matrix's bf16.
   bool has_wide_terms = false;
   bool is_stored = false;
+  // So many leading `parts` are not the result's, but are reduced after the kernel.
+  int64_t later_axes = 0;
 
   // Of a reduction of one side.
   std::optional<OpKind> combiner() const {
@@ -44,11 +47,13 @@ struct Scores {
   // Whether flash attention is the quickest way. Short attention without a gradient must have at
   // least so many rows in all.
   bool fill_a_kernel(int64_t least_rows) const;
+  // Whether no kernel would leave so much of the card idle that storing the scores is quicker.
+  bool occupy(const Machine& machine) const;
   bool has_one_query() const { return axes.sides[0].empty() || axes.sides[1].empty(); }
 };
 
-// Those that this dot starts, if they are a softmax's. If not, `culprit` may be told an op that
-// needs them in memory.
+// Those that this dot starts, if they are a softmax's or far larger than their factors. If not,
+// `culprit` may be told an op that needs them in memory.
 std::optional<Scores> find_scores(const Op& dot, const Users& users, const UseCounts& uses,
                                   const Op** culprit = nullptr);
 

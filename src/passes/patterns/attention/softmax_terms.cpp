@@ -25,7 +25,12 @@ bool changes_precision(const Op& op) {
 
 template <typename AnyValue>
 AnyValue* in_any_precision(AnyValue* value) {
-  while (value->op != nullptr && changes_precision(*value->op)) value = value->op->operands[0];
+  for (const Op* op = value->op; op != nullptr; op = value->op) {
+    // A sum of one term starts from zero.
+    const bool adds_zero = op->kind == OpKind::kAdd && is_splat_of(op->operands[0], 0);
+    if (!adds_zero && !changes_precision(*op)) break;
+    value = op->operands.back();
+  }
   return value;
 }
 
@@ -117,7 +122,7 @@ class OnlineRewriter {
 
  private:
   bool is_mixed(const Value* value) const {
-    return early_.contains(value) && late_.contains(value);
+    return softmax_.varying.contains(value) && late_.contains(value);
   }
   Value* number(double value) { return builder_.splat({DType::kF32, {}}, value); }
 
@@ -138,7 +143,7 @@ class OnlineRewriter {
   std::optional<Split> times(std::optional<Split> inner, OpKind kind, Value* by) {
     if (!inner) return inner;
     if (late_.contains(by)) inner->selects_last = false;
-    Value*& part = early_.contains(by) ? inner->term : inner->factor;
+    Value*& part = early_.contains(by) && !late_.contains(by) ? inner->term : inner->factor;
     part =
         builder_.map(kind, {part != nullptr ? part : number(1), builder_.convert(by, DType::kF32)});
     return inner;
@@ -169,20 +174,36 @@ class OnlineRewriter {
 
 }  // namespace
 
-std::optional<SoftmaxTerms> find_softmax(const FlashAttention& attention, const Region& region) {
-  std::optional<SoftmaxTerms> found;
+std::optional<SoftmaxTerms> find_softmax(const FlashAttention& attention, const Region& region,
+                                         const ValueSet& of_rows) {
+  const auto is_own = [&](const Value* value) {
+    return value->op == nullptr && attention.origins[value->index].kind == OriginKind::kReduction;
+  };
+  SoftmaxTerms found{.dark_below = std::numeric_limits<float>::lowest()};
+  for (const auto& argument : region.arguments) {
+    if (!is_own(argument.get()) && !of_rows.contains(argument.get()))
+      found.varying.insert(argument.get());
+  }
   for (const auto& op : region.ops) {
+    if (std::ranges::none_of(op->operands, [&](auto* one) { return found.varying.contains(one); }))
+      continue;
+    found.varying.insert(op->result());
     if (op->kind != OpKind::kExponential) continue;
     const Op* difference = defined_by(in_any_precision(op->operands[0]), OpKind::kSubtract);
-    if (found || difference == nullptr) return std::nullopt;
-    found = {op->result(),
-             difference->operands[0],
-             before_widening(difference->operands[1]),
-             {},
-             std::numeric_limits<float>::lowest()};
-    if (found->shift->op != nullptr) return std::nullopt;
+    if (found.exponential != nullptr || difference == nullptr) return std::nullopt;
+    found.exponential = op->result();
+    found.logits = difference->operands[0];
+    found.shift = before_widening(difference->operands[1]);
   }
-  if (found) find_masks(attention, *found);
+  if (found.exponential == nullptr) return std::nullopt;
+  if (const Op* greater = defined_by(found.shift, OpKind::kMaximum)) {
+    const size_t own = is_own(greater->operands[0]) ? 0 : 1;
+    found.shift = greater->operands[own];
+    found.floor = before_widening(greater->operands[1 - own]);
+    if (!is_own(found.shift) || !of_rows.contains(found.floor)) return std::nullopt;
+  }
+  if (found.shift->op != nullptr) return std::nullopt;
+  find_masks(attention, found);
   return found;
 }
 
@@ -241,6 +262,7 @@ bool make_online(const SoftmaxTerms& softmax, FlashAttention& attention, Region&
   Values results = region.results;
   const size_t ops = region.ops.size();
   OnlineRewriter rewriter(softmax, attention, region, region.add_argument({DType::kF32, {}}));
+  if (softmax.floor != nullptr) online.floor = softmax.floor->index;
   online.origins.push_back({OriginKind::kExponential, maximum});
   for (size_t i = 0; i < attention.results.size(); ++i) {
     if (i == maximum) continue;

@@ -22,17 +22,23 @@ struct SoftmaxTerms {
   };
 
   // It is exp(logits - shift), and the shift is an argument.
-  Value* exponential;
-  Value* logits;
-  Value* shift;
+  Value* exponential = nullptr;
+  Value* logits = nullptr;
+  Value* shift = nullptr;
   std::vector<Mask> masks;
   // Hidden scores have a weight of zero, unless the shift is lower than this. Minus infinity always
   // is, since their weight is then NaN.
   double dark_below;
+  // If not null, the program shifts by the greater of `shift` and this argument.
+  Value* floor = nullptr;
+  // The region's values that differ along a row.
+  ValueSet varying;
 };
 
-// Nothing unless there is just one exponential, of that form.
-std::optional<SoftmaxTerms> find_softmax(const FlashAttention& attention, const Region& region);
+// Nothing unless just one exponential varies along a row, and has that form. `of_rows` are the
+// tensors among the arguments that do not.
+std::optional<SoftmaxTerms> find_softmax(const FlashAttention& attention, const Region& region,
+                                         const ValueSet& of_rows);
 
 // Whether the term is zero wherever the exponential is.
 bool vanishes(const SoftmaxTerms& softmax, const Value* term);

@@ -59,7 +59,9 @@ void FlashDraft::add_visits(Builder& builder, const SoftmaxTerms& softmax, const
   }
   for (size_t i = 0; i < inputs_.size(); ++i) {
     const size_t argument = arguments_[i]->index;
-    if (!read.contains(argument) || !is_float(arguments_[i]->type.dtype)) continue;
+    if (!read.contains(argument) || arguments_[i] == softmax.floor ||
+        !is_float(arguments_[i]->type.dtype))
+      continue;
     if (const std::array<Matrix, 2>* source = inputs_[i].source) {
       const double bound =
           of_logits.contains(argument) ? most_feature((*source)[0].features()) : kMostFinite;
@@ -75,13 +77,25 @@ void FlashDraft::add_visits(Builder& builder, const SoftmaxTerms& softmax, const
   attention_.visits = visits;
 }
 
+ValueSet FlashDraft::row_arguments(const Region& region) const {
+  ValueSet arguments;
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const Layout& layout = inputs_[i].layout;
+    if (inputs_[i].source == nullptr &&
+        std::ranges::find_first_of(layout, axes_.sides[1 - side_]) == layout.end())
+      arguments.insert(region.arguments[arguments_[i]->index].get());
+  }
+  return arguments;
+}
+
 // Few columns could stay in shared memory, but a softmax would then compute its scores three times.
 // That is quicker only if they would leave half of a tile empty.
 bool FlashDraft::is_online_sooner(const Machine& machine) const {
   if (!machine.warp_groups || sources() > 1 || attention_.columns <= kFlashChunk) return false;
   FlashAttention attention = attention_;
   Region region = clone_region(region_);
-  const std::optional<SoftmaxTerms> softmax = find_softmax(attention, region);
+  const std::optional<SoftmaxTerms> softmax =
+      find_softmax(attention, region, row_arguments(region));
   return softmax && make_online(*softmax, attention, region);
 }
 
@@ -94,7 +108,8 @@ bool FlashDraft::add_tiles(Builder& builder, const Machine& machine, Values& ope
     arranged[argument] = tensors.arrange(tensor_of(builder, inputs_[i]), inputs_[i].layout);
     operands[attention_.origins[argument].index] = tensors.as_operand(arranged[argument]);
   }
-  const std::optional<SoftmaxTerms> softmax = find_softmax(attention_, region_);
+  const std::optional<SoftmaxTerms> softmax =
+      find_softmax(attention_, region_, row_arguments(region_));
   if (!softmax) return choose_flash_tiles(attention_, operands, machine);
   const auto shift = arranged.find(softmax->shift->index);
   const bool is_online = make_online(*softmax, attention_, region_);
