@@ -19,7 +19,7 @@ REPRISE_MEMBERS(Kernel, name, source, blocks, threads, shared_bytes, synchronize
                 cooperative, may_not_end)
 REPRISE_MEMBERS(Epilogue, steps, bias, residual, relu, gelu)
 REPRISE_MEMBERS(MatmulProblem, input, output, batch, m, n, k, lhs_transposed, rhs_transposed,
-                allow_tf32, epilogue)
+                allow_tf32, epilogue, mixes_types, sums_quickly, scales)
 REPRISE_MEMBERS(ConvolutionProblem, kind, dtype, batch, in_channels, out_channels, groups, image,
                 window, output, strides, dilations, padding_low, padding_high, allow_tf32, epilogue)
 REPRISE_MEMBERS(KernelThunk, kernel, arguments)

@@ -224,6 +224,8 @@ constexpr std::array kPipeline{
     REPRISE_PASS(read_in_stored_order, it.target.costs()),
     REPRISE_PASS(lay_out_scatters, it.target),
     REPRISE_PASS(clean_up),
+    REPRISE_PASS(fuse_fp8_scales, it.target),
+    REPRISE_PASS(eliminate_dead_code),
     Pass{"split_long_sums", split_sums_of_matmuls},
     Pass{"pipeline_quantised_dots", unpack_weights_in_products},
     Pass{"fuse_matmul_epilogues", fuse_matmul_epilogues},

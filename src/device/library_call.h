@@ -18,6 +18,8 @@ struct LibraryOperands {
   std::byte* bias = nullptr;
   std::byte* residual = nullptr;
   std::array<std::byte*, Epilogue::kMostSteps> vectors{};
+  // Of lhs and of rhs.
+  std::array<std::byte*, 2> scales{};
 };
 
 inline Epilogue epilogue_of(const LibraryProblem& problem) {
@@ -35,6 +37,9 @@ inline LibraryOperands operands_of(const CallThunk& call, const Bindings& bindin
   if (epilogue.residual) operands.residual = address(call.operands.back());
   for (size_t i = 0; i < epilogue.steps.size(); ++i)
     operands.vectors.at(i) = address(call.operands.at(2 + i));
+  const auto* matmul = std::get_if<MatmulProblem>(call.problem());
+  if (matmul != nullptr && matmul->scales != MatmulProblem::Scales::kNone)
+    operands.scales = {address(call.operands.at(2)), address(call.operands.at(3))};
   return operands;
 }
 

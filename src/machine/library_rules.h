@@ -11,8 +11,10 @@ namespace reprise::inline machine {
 // The libraries of all devices take the same types.
 inline bool has_library_types(const MatmulProblem& problem) {
   if (storage_bytes(problem.input) == 1) {
-    const bool is_fp8 = problem.input == DType::kF8E4M3FN &&
-                        (is_narrow_float(problem.output) || problem.output == DType::kF32);
+    const bool is_fp8 =
+        (problem.input == DType::kF8E4M3FN || problem.rhs_input() == DType::kF8E4M3FN) &&
+        (problem.batch == 1 || problem.scales != MatmulProblem::Scales::kVectors) &&
+        (is_narrow_float(problem.output) || problem.output == DType::kF32);
     // Past that depth a sum could overflow, and tensor cores may saturate it.
     const bool is_int8 =
         problem.input == DType::kI8 && problem.output == DType::kI32 && problem.k < 1 << 17;

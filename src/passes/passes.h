@@ -140,6 +140,9 @@ void lower_dots(Region& body, Target& target, bool is_in_loop_kernel = false);
 // A large sum, maximum or minimum over windows of several axes takes one axis at a time.
 void separate_windows(Region& body, const CostModel& costs);
 
+// A matmul of FP8 takes over the scales and the rounding of its result.
+void fuse_fp8_scales(Region& body, Target& target);
+
 // Gradients sum over axes of one element. As a map, that fuses with its neighbours.
 void lower_unit_reductions(Region& body);
 

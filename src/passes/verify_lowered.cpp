@@ -35,9 +35,9 @@ void expect_storage(const Checker& check, std::string_view what, const TensorTyp
   check.fail(what, strf("{} elements of {}", elements, dtype_name(dtype)), found.str());
 }
 
-void check_epilogue(const Checker& check, const Epilogue& epilogue, int64_t channels) {
+void check_epilogue(const Checker& check, const Epilogue& epilogue, int64_t channels,
+                    int64_t next = 2) {
   const TensorType& result = check.result();
-  int64_t next = 2;
   for (size_t step = 0; step < epilogue.steps.size(); ++step)
     expect_storage(check, "a step's vector", check.operand(next++), DType::kF32, channels);
   if (epilogue.bias)
@@ -50,9 +50,12 @@ void check_epilogue(const Checker& check, const Epilogue& epilogue, int64_t chan
 void check_matmul(const Checker& check) {
   const MatmulProblem p = matmul_problem(check.op());
   expect_storage(check, "the lhs", check.operand(0), p.input, p.batch * p.m * p.k);
-  expect_storage(check, "the rhs", check.operand(1), p.input, p.batch * p.k * p.n);
+  expect_storage(check, "the rhs", check.operand(1), p.rhs_input(), p.batch * p.k * p.n);
   expect_storage(check, "the result", check.result(), p.output, p.batch * p.m * p.n);
-  check_epilogue(check, p.epilogue, p.n);
+  int64_t next = 2;
+  for (const int64_t count : p.scale_counts())
+    expect_storage(check, "the scales", check.operand(next++), DType::kF32, count);
+  check_epilogue(check, p.epilogue, p.n, next);
 }
 
 void check_library_convolution(const Checker& check) {

@@ -4,12 +4,20 @@
 
 namespace reprise::inline plan {
 
+std::string MatmulProblem::fp8_str() const {
+  return (mixes_types ? strf(" by {}", dtype_name(rhs_input())) : "") +
+         (is_tiny_float(input) && !sums_quickly ? " +wide_sums" : "") +
+         (scales == Scales::kNone      ? ""
+          : scales == Scales::kScalars ? " +scalars"
+                                       : " +vectors");
+}
+
 std::string name_of(const MatmulProblem& p) {
   return strf("matmul {}->{} batch={} m={} n={} k={}{}{}{}", dtype_name(p.input),
               dtype_name(p.output), p.batch, p.m, p.n, p.k,
               p.lhs_transposed ? " lhs_transposed" : "", p.rhs_transposed ? " rhs_transposed" : "",
               p.allow_tf32 ? " tf32" : "") +
-         p.epilogue.str();
+         p.fp8_str() + p.epilogue.str();
 }
 
 std::string name_of(const ConvolutionProblem& p) {

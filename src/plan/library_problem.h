@@ -55,6 +55,24 @@ struct MatmulProblem {
   // Only with a batch of one.
   Epilogue epilogue;
 
+  // The rest is for FP8. `input` is then the type of lhs, and that of rhs may be the other one.
+  bool mixes_types = false;
+  // Whether tensor cores may keep the whole sum in their 14 bits, and not only short parts of it.
+  bool sums_quickly = false;
+  // Two more operands of f32 multiply the sums: a scalar each, or vectors along m and along n.
+  enum class Scales : uint8_t { kNone, kScalars, kVectors };
+  Scales scales = Scales::kNone;
+
+  DType rhs_input() const {
+    return !mixes_types ? input : input == DType::kF8E5M2 ? DType::kF8E4M3FN : DType::kF8E5M2;
+  }
+  // The elements of those two operands, if it has them.
+  Dims scale_counts() const {
+    return scales == Scales::kNone ? Dims() : scales == Scales::kScalars ? Dims{1, 1} : Dims{m, n};
+  }
+  // " by f8E5M2 +scalars"
+  std::string fp8_str() const;
+
   auto operator<=>(const MatmulProblem&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 

@@ -121,7 +121,7 @@ class ThunkPrinter {
               problem.lhs_transposed ? ", lhs transposed" : "",
               problem.rhs_transposed ? ", rhs transposed" : "",
               problem.allow_tf32 ? ", TF32 allowed" : "") +
-         problem.epilogue.str());
+         problem.fp8_str() + problem.epilogue.str());
   }
 
   void print_call(const ConvolutionProblem& problem, const std::string& algorithm) {

@@ -21,6 +21,8 @@ Word mantissa_bits(DType dtype) {
   switch (dtype) {
     case DType::kF8E4M3FN:
       return 3;
+    case DType::kF8E5M2:
+      return 2;
     case DType::kF16:
       return 10;
     case DType::kBF16:

@@ -172,7 +172,7 @@ FUNCTION void contract(const Step& step, Worker worker) {
     }
     for (const ChannelStep& next : c.steps) {
       if (next.op == 0) break;
-      const double number = load(next.vector, position % c.out_channels);
+      const double number = load(next.vector, position / next.stride % next.count);
       if (next.op == '*') sum *= number;
       if (next.op == '/') sum /= number;
       if (part == 0 && next.op == '+') sum += number;

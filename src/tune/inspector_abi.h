@@ -28,10 +28,12 @@ struct Axis {
   Word image, window, output, stride, dilation, padding;
 };
 
-// One of + - * /, or 0 for none, with a number for each channel.
+// One of + - * /, or 0 for none, with a number for each channel. Its `count` channels lie `stride`
+// outputs apart.
 struct ChannelStep {
   Word op;
   Elements vector;
+  Word count, stride;
 };
 
 // Each output is the sum of `terms` products. The steps follow, and then the bias and the residual

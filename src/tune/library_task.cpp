@@ -21,6 +21,7 @@ struct Outline {
   // Without addresses.
   Expectation expectation;
   Epilogue epilogue;
+  bool is_scaled = false;
 
   // Random signs keep a sum near the root of its number of terms, so that a few missing ones show.
   void add_input(std::string name, const TensorType& type, double size = 1) {
@@ -75,7 +76,10 @@ void add_epilogue(Outline& outline, const Epilogue& epilogue) {
 Outline outline_of(const MatmulProblem& p) {
   Outline outline{.output = {p.output, {p.batch, p.m, p.n}}};
   outline.add_input("lhs", {p.input, {p.batch, p.m * p.k}});
-  outline.add_input("rhs", {p.input, {p.batch, p.k * p.n}});
+  outline.add_input("rhs", {p.rhs_input(), {p.batch, p.k * p.n}});
+  for (const int64_t count : p.scale_counts())
+    outline.add_input("the scales", {DType::kF32, {count}});
+  outline.is_scaled = !p.scale_counts().empty();
   outline.expectation = {{.form = Form::kMatmul,
                           .terms = p.k,
                           .m = p.m,
@@ -205,7 +209,12 @@ class LibraryTask final : public Task {
     c.lhs = buffers.inputs()[0].elements();
     c.rhs = buffers.inputs()[1].elements();
     for (size_t i = 0; i < outline_.epilogue.steps.size(); ++i) {
-      c.steps[i] = {outline_.epilogue.steps[i], buffers.inputs()[2 + i].elements()};
+      c.steps[i] = {outline_.epilogue.steps[i], buffers.inputs()[2 + i].elements(), c.out_channels,
+                    1};
+    }
+    for (size_t i = 0; outline_.is_scaled && i < 2; ++i) {
+      const Buffer& scales = buffers.inputs()[2 + i];
+      c.steps[i] = {'*', scales.elements(), scales.type.elements(), i == 0 ? c.n : 1};
     }
     if (outline_.epilogue.bias) c.bias = buffers.inputs()[2].elements();
     if (outline_.epilogue.residual) c.residual = buffers.inputs().back().elements();

@@ -20,6 +20,7 @@ from operation_checks import (
 )
 
 pytestmark = pytest.mark.usefixtures("like_a_gpu")
+E5M2 = jnp.float8_e5m2
 
 
 @pytest.mark.parametrize(
@@ -45,6 +46,48 @@ def test_bytes_are_multiplied_as_they_are(dtype, result, call, formula):
     assert_array_equal(
         found, np.einsum(formula, a.astype(np.int64), b.astype(np.int64)).astype(result)
     )
+
+
+def dequantised(a, b, s, t):
+    return (a.astype(BF16) * s.astype(BF16)) @ (b.astype(np.float32) * t).astype(BF16)
+
+
+def scaled_after(a, b, s, t):
+    return (jnp.dot(a, b, preferred_element_type=np.float32) * s * t).astype(BF16)
+
+
+def by_outer_scales(a, b, s, t):
+    return (jnp.dot(a, b, preferred_element_type=np.float32) * (s * t)).astype(BF16)
+
+
+def like_flax(a, b, s, t):
+    return jnp.dot(a.astype(BF16), b.astype(BF16), precision="highest") * (s * t).astype(BF16)
+
+
+@pytest.mark.parametrize(
+    ("product", "types", "scales", "call"),
+    [
+        (dequantised, (FP8, FP8), [(), ()], "f8E4M3FN -> bf16.* [+]scalars"),
+        (dequantised, (FP8, E5M2), [(3, 48, 1), (80,)], "-> bf16.* by f8E5M2 [+]vectors"),
+        (dequantised, (np.int8, np.int8), [(3, 1, 1), (80,)], "i8 -> i32"),
+        (dequantised, (E5M2, E5M2), [(), ()], None),
+        (dequantised, (FP8, FP8), [(200,), ()], None),
+        (scaled_after, (FP8, FP8), [(48, 1), ()], "-> bf16.* [+]vectors"),
+        (scaled_after, (FP8, FP8), [(48, 80), (1,)], "-> f32.*transposed\n"),
+        (by_outer_scales, (FP8, FP8), [(3, 48, 1), (80,)], "-> bf16.* [+]vectors"),
+        (like_flax, (E5M2, FP8), [(), (1,)], "f8E5M2 -> bf16.* [+]wide_sums [+]scalars"),
+    ],
+)
+def test_scales_of_bytes_apply_to_the_sums(product, types, scales, call):
+    a, b = whole(3, 48, 200, dtype=types[0], below=2), whole(200, 80, dtype=types[1], below=2)
+    rng = np.random.default_rng(1)
+    s, t = (np.float32(2.0 ** rng.integers(-2, 3, shape)) for shape in scales)
+    found, compiled = run(product, a, b, s, t)
+    if call:
+        assert re.search(f"matmul .*{call}", compiled.as_text())
+    else:
+        assert not re.search("matmul (f8|i8)", compiled.as_text())
+    assert_array_equal(found, on_cpu(product, a, b, s, t))
 
 
 def test_a_kv_cache_is_read_where_it_lies():

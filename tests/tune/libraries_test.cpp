@@ -83,6 +83,25 @@ TEST_P(Libraries, ConvolutionsAndTheirGradients) {
   expect_no_rejection(same_convolution(DType::kI8, 2, 8, 32));
 }
 
+TEST_P(Libraries, Fp8WithScales) {
+  using enum MatmulProblem::Scales;
+  for (const auto scales : {kNone, kScalars, kVectors}) {
+    for (const DType input : {DType::kF8E4M3FN, DType::kF8E5M2}) {
+      const MatmulProblem problem{.input = input,
+                                  .output = DType::kBF16,
+                                  .m = 144,
+                                  .n = 80,
+                                  .k = 512,
+                                  .rhs_transposed = true,
+                                  .mixes_types = input == DType::kF8E5M2 || scales == kScalars,
+                                  .sums_quickly = input != DType::kF8E5M2,
+                                  .scales = scales};
+      // A GPU may be too old for them.
+      if (GetParam() == "host" || real->machine().warp_groups) expect_no_rejection(problem);
+    }
+  }
+}
+
 TEST_P(Libraries, Epilogues) {
   ConvolutionProblem problem = same_convolution(DType::kBF16, 2, 16, 32);
   for (const Epilogue& epilogue :

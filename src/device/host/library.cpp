@@ -100,13 +100,19 @@ void multiply(const MatmulProblem& problem, int64_t panel, const LibraryOperands
   const int64_t n = problem.n;
   const int64_t k = problem.k;
   const Input<T> lhs(operands.lhs, problem.input, problem.batch * m * k);
-  const Input<T> rhs(operands.rhs, problem.input, problem.batch * k * n);
+  const Input<T> rhs(operands.rhs, problem.rhs_input(), problem.batch * k * n);
   produce<T>(operands.out, problem.output, problem.batch * m * n, [&](T* out) {
     for (int64_t i = 0; i < problem.batch; ++i) {
       add_product<T>(
           m, n, k, {lhs.data() + i * m * k, problem.lhs_transposed ? m : k, problem.lhs_transposed},
           {rhs.data() + i * k * n, problem.rhs_transposed ? k : n, problem.rhs_transposed},
           {out + i * m * n, n}, panel);
+    }
+    if (const Dims counts = problem.scale_counts(); !counts.empty()) {
+      const auto* of_rows = reinterpret_cast<const float*>(operands.scales[0]);
+      const auto* of_columns = reinterpret_cast<const float*>(operands.scales[1]);
+      for (int64_t i = 0; i < problem.batch * m * n; ++i)
+        out[i] *= of_rows[i / n % counts[0]] * of_columns[i % counts[1]];
     }
     apply_epilogue(problem.epilogue, problem.output, operands, n, std::span(out, m * n));
   });

@@ -1,6 +1,5 @@
 #include "passes/lower/library_dots.h"
 
-#include "ir/contraction.h"
 #include "ir/queries.h"
 
 namespace reprise::passes {
@@ -13,20 +12,6 @@ constexpr int64_t kLeastPaddedProducts = int64_t{1} << 22;
 // cuBLAS on sm_90.
 constexpr double kLostByOneOperand = 0.12;
 constexpr double kLostByTwoOperands = 0.75;
-
-// The operand as int8 or FP8, if that is what the program gave, or what it has merely widened.
-Value* bytes_behind(const Op& dot, Value* operand) {
-  const Op* convert = defined_by(operand, OpKind::kConvert);
-  Value* source =
-      convert != nullptr && !convert->attributes.has("held") ? convert->operands[0] : operand;
-  if (operand->type.dtype == DType::kI8) return operand;
-  if (source->type.dtype == DType::kI8)
-    return is_signed(operand->type.dtype) && bit_width(operand->type.dtype) > 8 ? source : nullptr;
-  // Tensor cores add FP8 products less exactly than wider ones.
-  const bool may_round =
-      dot.attributes.has("was_widened") && dot.attributes.text("precision") == "DEFAULT";
-  return may_round && source->type.dtype == DType::kF8E4M3FN ? source : nullptr;
-}
 
 }  // namespace
 
@@ -154,48 +139,6 @@ Value* as_padded_matmul(Builder& builder, const Op& dot, const Side& lhs, const 
                       {problem.output, {problem.batch, padded.m, padded.n}}, to_attributes(padded));
   return builder.reshape(builder.slice(sums, {0, 0, 0}, {problem.batch, problem.m, problem.n}),
                          dot.result()->type.dims);
-}
-
-Value* as_byte_matmul(Builder& builder, const Op& dot, Side lhs, Side rhs, Target& target) {
-  // The low byte of a sum is the same for either reading of the operands.
-  for (Value** operand : {&lhs.value, &rhs.value}) {
-    if ((*operand)->type.dtype == DType::kU8 && dot.result()->type.dtype == DType::kU8)
-      *operand = builder.bitcast(*operand, DType::kI8);
-  }
-  lhs.value = bytes_behind(dot, lhs.value);
-  rhs.value = bytes_behind(dot, rhs.value);
-  if (lhs.value == nullptr || rhs.value == nullptr ||
-      lhs.value->type.dtype != rhs.value->type.dtype)
-    return nullptr;
-  const DType input = lhs.value->type.dtype;
-  const TensorType& result = dot.result()->type;
-  const int64_t n = rhs.size(rhs.free);
-  const int64_t k = lhs.size(lhs.contracted);
-  const MatmulProblem problem{.input = input,
-                              .output = input == DType::kI8 ? DType::kI32 : result.dtype,
-                              .batch = lhs.size(lhs.batch),
-                              .m = lhs.size(lhs.free),
-                              .n = round_up(n, MatmulProblem::kByteAlignment),
-                              .k = round_up(k, MatmulProblem::kByteAlignment),
-                              .rhs_transposed = true};
-  // With few rows, FP8 weights are better widened on their way into a generated kernel.
-  const int64_t least_rows = input == DType::kI8 ? 2 : kFewRows + 1;
-  if (problem.m < least_rows || std::min(n, k) < kThinSide ||
-      problem.m * n <= kMostThinProducts / k ||
-      (input == DType::kI8 && bit_width(result.dtype) > 32) || !target.accepts(problem)) {
-    return nullptr;
-  }
-  const auto laid_out = [&](const Side& side, int64_t rows) {
-    const Dims dims = {problem.batch, side.size(side.free), k};
-    Value* matrices = builder.reshape(builder.transpose(side.value, side.contracted_last()), dims);
-    return builder.pad(matrices, builder.splat({input, {}}, 0), {0, 0, 0},
-                       {0, rows - dims[1], problem.k - k});
-  };
-  Value* sums = builder.add_one(
-      OpKind::kMatmul, {laid_out(lhs, problem.m), laid_out(rhs, problem.n)},
-      {problem.output, {problem.batch, problem.m, problem.n}}, to_attributes(problem));
-  return builder.reshape(builder.slice(sums, {0, 0, 0}, {problem.batch, problem.m, n}),
-                         result.dims);
 }
 
 }  // namespace reprise::passes

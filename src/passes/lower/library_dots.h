@@ -62,7 +62,4 @@ Value* as_matmul(Builder& builder, const Op& dot, const Side& lhs, const Side& r
 Value* as_padded_matmul(Builder& builder, const Op& dot, const Side& lhs, const Side& rhs,
                         const MatmulProblem& problem, Target& target);
 
-// Null if the library should not, or cannot, multiply the operands as bytes.
-Value* as_byte_matmul(Builder& builder, const Op& dot, Side lhs, Side rhs, Target& target);
-
 }  // namespace reprise::passes

@@ -24,6 +24,9 @@ void for_each_field(MatmulProblem& problem, Visit visit) {
   visit("k", problem.k);
   visit("lhs_transposed", problem.lhs_transposed);
   visit("rhs_transposed", problem.rhs_transposed);
+  visit("mixes_types", problem.mixes_types);
+  visit("sums_quickly", problem.sums_quickly);
+  visit("scales", problem.scales);
   for_each_field(problem.epilogue, visit);
   visit("allow_tf32", problem.allow_tf32);
 }

@@ -5,6 +5,7 @@
 #include "ir/contraction.h"
 #include "ir/queries.h"
 #include "ir/views.h"
+#include "passes/lower/byte_dots.h"
 #include "passes/lower/library_dots.h"
 #include "passes/lower/tiled_dots.h"
 #include "passes/passes.h"

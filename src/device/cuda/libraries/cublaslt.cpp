@@ -74,6 +74,8 @@ cudaDataType_t data_type(DType dtype) {
       return CUDA_R_32I;
     case DType::kF8E4M3FN:
       return CUDA_R_8F_E4M3;
+    case DType::kF8E5M2:
+      return CUDA_R_8F_E5M2;
     case DType::kF16:
       return CUDA_R_16F;
     case DType::kBF16:
@@ -142,7 +144,9 @@ uint32_t epilogue_code(const Epilogue& epilogue) {
   return epilogue.relu ? CUBLASLT_EPILOGUE_RELU : CUBLASLT_EPILOGUE_DEFAULT;
 }
 
-Operation make_operation(const MatmulProblem& matmul, uint64_t bias_address) {
+// Without operands, it is for the heuristics, which look only at the alignment of addresses.
+Operation make_operation(const MatmulProblem& matmul,
+                         const std::optional<LibraryOperands>& operands) {
   cublasLtMatmulDesc_t operation = nullptr;
   REPRISE_LT(cublasLtMatmulDescCreate, &operation, compute_type(matmul),
              data_type(scale_dtype(matmul)));
@@ -153,9 +157,24 @@ Operation make_operation(const MatmulProblem& matmul, uint64_t bias_address) {
   set(CUBLASLT_MATMUL_DESC_TRANSA, matmul.rhs_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
   set(CUBLASLT_MATMUL_DESC_TRANSB, matmul.lhs_transposed ? CUBLAS_OP_T : CUBLAS_OP_N);
   set(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue_code(matmul.epilogue));
-  // As under XLA. Only a product at the default precision keeps its FP8 operands.
-  if (is_tiny_float(matmul.input)) set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{1});
-  if (matmul.epilogue.bias) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, bias_address);
+  const LibraryOperands given = operands.value_or(LibraryOperands{});
+  const auto address = [&](std::byte* data) -> uint64_t {
+    return operands ? device_pointer(data) : kBufferAlignment;
+  };
+  if (matmul.sums_quickly) set(CUBLASLT_MATMUL_DESC_FAST_ACCUM, int8_t{1});
+  if (matmul.epilogue.bias) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, address(given.bias));
+  if (matmul.scales != MatmulProblem::Scales::kNone) {
+    set(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER, address(given.scales[1]));
+    set(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER, address(given.scales[0]));
+  }
+  if (matmul.scales == MatmulProblem::Scales::kVectors) {
+#if CUBLAS_VERSION >= 120900
+    for (const auto mode : {CUBLASLT_MATMUL_DESC_A_SCALE_MODE, CUBLASLT_MATMUL_DESC_B_SCALE_MODE})
+      set(mode, int32_t{CUBLASLT_MATMUL_MATRIX_SCALE_OUTER_VEC_32F});
+#else
+    throw RunError("vectors of scales need cuBLAS 12.9");
+#endif
+  }
   return owner;
 }
 
@@ -210,7 +229,7 @@ class Matmul {
   using Way = cublasLtMatmulHeuristicResult_t;
 
   Matmul(const MatmulProblem& sizes, cublasLtHandle_t handle) : problem_(sizes), handle_(handle) {
-    a_ = make_layout(sizes.input, sizes.batch, sizes.n, sizes.k, sizes.rhs_transposed);
+    a_ = make_layout(sizes.rhs_input(), sizes.batch, sizes.n, sizes.k, sizes.rhs_transposed);
     b_ = make_layout(sizes.input, sizes.batch, sizes.k, sizes.m, sizes.lhs_transposed);
     out_ = make_layout(sizes.output, sizes.batch, sizes.n, sizes.m, false);
   }
@@ -218,9 +237,8 @@ class Matmul {
   std::vector<Way> ways() const {
     std::vector<Way> ways(kMostCandidates);
     int count = 0;
-    // The heuristics look only at the alignment of the bias.
     REPRISE_LT(cublasLtMatmulAlgoGetHeuristic, handle_,
-               make_operation(problem_, kBufferAlignment).get(), a_.get(), b_.get(), out_.get(),
+               make_operation(problem_, std::nullopt).get(), a_.get(), b_.get(), out_.get(),
                out_.get(), make_preference(problem_).get(), kMostCandidates, ways.data(), &count);
     ways.resize(count);
     std::erase_if(ways, [](const Way& way) { return way.state != CUBLAS_STATUS_SUCCESS; });
@@ -244,7 +262,7 @@ class Matmul {
     const bool residual = problem_.epilogue.residual;
     const Scale alpha = 1;
     const Scale beta = residual ? 1 : 0;
-    const Operation operation = make_operation(problem_, device_pointer(operands.bias));
+    const Operation operation = make_operation(problem_, operands);
     REPRISE_LT(cublasLtMatmul, handle_, operation.get(), &alpha, operands.rhs, a_.get(),
                operands.lhs, b_.get(), &beta, residual ? operands.residual : operands.out,
                out_.get(), operands.out, out_.get(), &way.algo, operands.scratch, way.workspaceSize,
