@@ -33,6 +33,8 @@ constexpr int64_t kLeastTermsOfAPartialSum = 8;
 constexpr double kLibraryShare = 0.9;
 // Within this factor, the estimates leave it to the tuner.
 constexpr double kDoubt = 1.2;
+// The share of the card's bandwidth that a kernel reaches if it both reads and writes.
+constexpr double kReachedBandwidth = 0.85;
 // In the loop that a ragged dot expands to.
 constexpr double kKernelsOfATurn = 4;
 
@@ -43,6 +45,15 @@ bool computes(const stages::Stage& stage, const Value* operand) {
     operand = operand->op->operands[0];
   }
   return false;
+}
+
+// What the maps behind a product would read and write as a kernel of their own.
+int64_t bytes_of_the_maps(const stages::Stage& stage) {
+  const Value* sums = stage.contraction->result();
+  int64_t bytes = sums->type.bytes();
+  for (const Value* output : stage.outputs) bytes += output == sums ? 0 : output->type.bytes();
+  for (const auto& [input, is_own] : stage.epilogue_inputs) bytes += input->type.bytes();
+  return bytes;
 }
 
 }  // namespace
@@ -105,12 +116,30 @@ bool ContractionChoices::unpacks(const PipelinedDot& dot, int64_t users) {
   whole.batch /= dot.parts();
   whole.k = dot.operand_k();
   whole.whole_k = 0;
-  if (has_rival && (widened_.contains(key_of(dot)) || (*this)(whole))) return false;
+  if (has_rival && (unpipelined_.contains(key_of(dot)) || (*this)(whole))) return false;
   PipelinedDot wide = dot;
   wide.bits = 0;
   const double otherwise =
       pipeline_us(wide) * (has_rival ? kLibraryShare : 1) + spared_by_unpacking(dot, users);
   return pipeline_us(dot) < otherwise * (has_rival && target_.compares_variants() ? kDoubt : 1);
+}
+
+bool ContractionChoices::spares_a_pass(const PipelinedDot& dot, DType result) {
+  const CostModel costs = target_.costs();
+  const int64_t written = dot.batch * dot.m * dot.n * storage_bytes(result);
+  // The library's result would stay in the cache.
+  if (written <= costs.cached_bytes() || unpipelined_.contains(key_of(dot)) || (*this)(dot))
+    return false;
+  const auto memory_us = [&](int64_t bytes) {
+    return costs.through_memory(as_real(bytes)) / kReachedBandwidth;
+  };
+  const double moving =
+      memory_us((dot.lhs_elements() + dot.rhs_elements()) * storage_bytes(dot.dtype) + written);
+  const double multiplying =
+      costs.library_products(as_real(dot.products())) / (dot.dtype == DType::kF32 ? 1 : 2);
+  const double pass = costs.kernel_boundary() + memory_us(2 * written);
+  return std::max(pipeline_us(dot), moving) * (target_.compares_variants() ? 1 : kDoubt) <
+         std::max(multiplying, moving) + pass;
 }
 
 std::optional<Contraction> ContractionChoices::split(const Contraction& whole) {
@@ -198,8 +227,10 @@ void ContractionChoices::add_rival(const std::vector<stages::Stage>& stages,
     const PipelinedDot dot = PipelinedDot::of(op);
     if (dot.ragged != PipelinedDot::Ragged::kNothing) return;
     problem.rival = passes::replaced_problem(op);
-    problem.rival_extra_us = spared_by_unpacking(dot, op.attributes.integer("users"));
-    if (stages[0].ops.size() > 1) problem.rival_extra_us += pass_us(problem.outputs[0].bytes());
+    if (dot.is_quantised())
+      problem.rival_extra_us = spared_by_unpacking(dot, op.attributes.integer("users"));
+    if (stages[0].ops.size() > 1)
+      problem.rival_extra_us += pass_us(bytes_of_the_maps(stages[0]) / 2);
     return;
   }
   const Contraction contraction = contraction_of(op);
@@ -226,7 +257,7 @@ bool ContractionChoices::early_choices_stand() const {
 void ContractionChoices::leave_to_library(const Op& contraction) {
   const Key key = key_of(contraction_of(contraction));
   if (contraction.kind == OpKind::kPipelinedDot) {
-    widened_.insert(key);
+    unpipelined_.insert(key);
   } else {
     generated_[key] = false;
   }

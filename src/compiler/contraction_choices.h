@@ -31,6 +31,9 @@ class ContractionChoices {
   // An UnpackingPolicy.
   bool unpacks(const PipelinedDot& dot, int64_t users);
 
+  // Whether one that does the maps behind it beats a library's call and their kernel.
+  bool spares_a_pass(const PipelinedDot& dot, DType result);
+
   // A SumSplitter.
   std::optional<Contraction> split(const Contraction& whole);
 
@@ -72,8 +75,8 @@ class ContractionChoices {
   std::map<Key, bool> early_;
   // For these the time of a plain call says nothing, since it would leave a large pass to do.
   std::set<Key> unrivalled_;
-  // Pipelined dots that have lost to a library with widened weights.
-  std::set<Key> widened_;
+  // Pipelined dots that have lost to a library.
+  std::set<Key> unpipelined_;
 };
 
 }  // namespace reprise::compiler

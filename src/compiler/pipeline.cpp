@@ -15,6 +15,7 @@
 #include "passes/loops/loops.h"
 #include "passes/lower/offloading.h"
 #include "passes/lower/pipeline_ragged_dots.h"
+#include "passes/lower/pipelined_epilogues.h"
 #include "passes/lower/pipelined_weights.h"
 #include "passes/passes.h"
 #include "stages/elements/indexed_elements.h"
@@ -77,6 +78,13 @@ void unpack_weights_in_products(Lowering& it) {
   pipeline_quantised_dots(
       it.body, it.target.machine(),
       [&](const PipelinedDot& dot, int64_t users) { return it.contractions.unpacks(dot, users); });
+}
+
+void fuse_maps_into_products(Lowering& it) {
+  if (!it.contractions.are_generated()) return;
+  pipeline_dots_before_maps(it.body, [&](const PipelinedDot& dot, DType result) {
+    return it.contractions.spares_a_pass(dot, result);
+  });
 }
 
 void fuse_matmul_epilogues(Lowering& it) {
@@ -234,6 +242,7 @@ constexpr std::array kPipeline{
     REPRISE_PASS(hoist_invariant_layouts),
     in_loop_kernels_too(REPRISE_PASS(clean_up)),
 
+    Pass{"pipeline_dots_before_maps", fuse_maps_into_products},
     in_loop_kernels_too(REPRISE_PASS(generate_contractions, std::ref(it.contractions))),
     REPRISE_PASS(address_pipelined_weights),
     REPRISE_PASS(lower_placements),

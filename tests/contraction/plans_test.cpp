@@ -83,6 +83,21 @@ class ContractionPlans : public ::testing::Test {
   OpWriter w;
 };
 
+TEST_F(ContractionPlans, MapsJoinALargeProductThatMemoryBoundsUnlessTheLibraryIsQuicker) {
+  target.size = 1;
+  target.memory_slowdown = 1000;
+  target.cache_bytes = 64 << 10;
+  const Tensor y = product(numbers({2700, 40}), 40);
+  const Tensor mapped = w.map("abs", {product(w.map("sign", {y}), 40)});
+  const OpWriter before = w;
+  EXPECT_THAT(kinds_if_right({mapped}), ElementsAre("pipelined", "pipelined"));
+  w = before;
+  EXPECT_THAT(kinds(plan_of(w.finish({w.sum(mapped, {1})}))), ::testing::Contains("library"));
+  w = before;
+  target.rivals_win = true;
+  EXPECT_THAT(kinds(plan_of(w.finish({mapped}))), ElementsAre("library", "map", "library", "map"));
+}
+
 TEST_F(ContractionPlans, QuantisedWeightsAreWidenedAsTheyAreRead) {
   const Tensor bytes = w.whole_numbers({DType::kI8, {200, 72}}, -1, 1);
   const Tensor nibbles = w.whole_numbers({DType::kI4, {37, 72}}, -1, 1);

@@ -16,6 +16,7 @@ class VariantTarget : public Target {
     if (device_.kind() != "host") machine = device_.machine();
     machine.warp_groups &= warp_groups;
     machine.memory_bytes_per_us /= memory_slowdown;
+    machine.cache_bytes = cache_bytes.value_or(machine.cache_bytes);
     machine.multiprocessors = size;
     return machine;
   }
@@ -44,6 +45,7 @@ class VariantTarget : public Target {
   bool rivals_win = false;
   bool warp_groups = true;
   double memory_slowdown = 1;
+  std::optional<int64_t> cache_bytes;
   std::vector<KernelProblem> problems;
 
  private:

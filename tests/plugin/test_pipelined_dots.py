@@ -197,3 +197,15 @@ def test_quantised_layers_and_experts_stay_narrow_in_a_loop(on_gpu):
     assert pipelined_dots(compiled) == 2
     assert temporaries(compiled) < k * n
     assert_array_equal(found, on_cpu(layers, *args))
+
+
+@pytest.mark.parametrize("dtype", [BF16, F32])
+def test_maps_join_a_tall_product_that_memory_bounds(needs_gpu, dtype):
+    def layers(x, w, bias):
+        return jnp.abs(jnp.clip(x @ w + bias, -1, 1) @ w.T) * bias[0]
+
+    shapes = (300_001, 72), (72, 104), (104,)
+    args = [whole(*shape, dtype=dtype, below=2) for shape in shapes]
+    found, compiled = run_untuned(layers, *args)
+    assert pipelined_dots(compiled) > 0
+    assert_array_equal(found, on_cpu(layers, *args))

@@ -11,7 +11,9 @@ constexpr int64_t kLeastPaddedProducts = int64_t{1} << 22;
 // What a product in TF32 takes longer with operands whose summed axis is not last, as measured with
 // cuBLAS on sm_90.
 constexpr double kLostByOneOperand = 0.12;
-constexpr double kLostByTwoOperands = 0.75;
+constexpr double kLostByTwoOperands = 0.6;
+// Beside a plain copy at the card's bandwidth.
+constexpr double kSlowdownOfATranspose = 1.4;
 
 }  // namespace
 
@@ -66,7 +68,8 @@ std::optional<MatmulProblem> find_matmul(const Op& dot, const Side& lhs, const S
   return problem;
 }
 
-MatmulProblem with_sums_last(MatmulProblem problem, Target& target) {
+MatmulProblem with_sums_last(MatmulProblem problem, const std::array<int, 2>& sharers,
+                             Target& target) {
   const int64_t products = problem.batch * problem.m * problem.n * problem.k;
   if (!problem.allow_tf32 || !target.machine().warp_groups ||
       problem.k * sizeof(float) % kVectorBytes != 0 ||
@@ -74,17 +77,20 @@ MatmulProblem with_sums_last(MatmulProblem problem, Target& target) {
     return problem;
   }
   const CostModel costs = target.costs();
+  const auto copy_us = [&](bool is_lhs) {
+    const double bytes =
+        2 * sizeof(float) * as_real(problem.batch * (is_lhs ? problem.m : problem.n) * problem.k);
+    return (costs.kernel_boundary() + kSlowdownOfATranspose * costs.through_memory(bytes)) /
+           std::max(sharers[is_lhs ? 0 : 1], 1);
+  };
   while (problem.lhs_transposed || !problem.rhs_transposed) {
     const bool has_two = problem.lhs_transposed && !problem.rhs_transposed;
-    const bool is_lhs = has_two ? problem.m <= problem.n : problem.lhs_transposed;
-    const int64_t elements = problem.batch * (is_lhs ? problem.m : problem.n) * problem.k;
-    const double copy =
-        costs.kernel_boundary() + costs.through_memory(2 * sizeof(float) * as_real(elements));
+    const bool is_lhs = has_two ? copy_us(true) <= copy_us(false) : problem.lhs_transposed;
     const double lost = costs.library_products(as_real(products)) *
                         (has_two ? kLostByTwoOperands : kLostByOneOperand);
     MatmulProblem better = problem;
     (is_lhs ? better.lhs_transposed : better.rhs_transposed) = !is_lhs;
-    if (lost <= copy || !target.accepts(better)) break;
+    if (lost <= copy_us(is_lhs) || !target.accepts(better)) break;
     problem = better;
   }
   return problem;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <optional>
 
 #include "ir/builder.h"
@@ -52,8 +53,9 @@ std::optional<MatmulProblem> find_matmul(const Op& dot, const Side& lhs, const S
                                          Target& target);
 // Warp groups read TF32 only where the summed axis is the last. A library makes up for one operand
 // that lies otherwise at a small cost, and for two at a large one. This has those transposed that
-// are worth a copy.
-MatmulProblem with_sums_last(MatmulProblem problem, Target& target);
+// are worth a copy, which for each operand so many products would share.
+MatmulProblem with_sums_last(MatmulProblem problem, const std::array<int, 2>& sharers,
+                             Target& target);
 Value* as_matmul(Builder& builder, const Op& dot, const Side& lhs, const Side& rhs,
                  const MatmulProblem& problem);
 

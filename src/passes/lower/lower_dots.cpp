@@ -220,7 +220,7 @@ bool is_better_tiled(const Side& lhs, const Side& rhs, const std::optional<Matmu
 
 // The first way that suits it. The result may be of a wider type.
 Value* lowered(Builder& builder, const Op& dot, const Side& lhs, const Side& rhs, Target& target,
-               bool is_in_loop_kernel) {
+               bool is_in_loop_kernel, const std::array<int, 2>& sharers) {
   if (Value* sums = as_byte_matmul(builder, dot, lhs, rhs, target)) return sums;
   const CostModel costs = target.costs();
   const std::optional<MatmulProblem> problem = find_matmul(dot, lhs, rhs, target);
@@ -239,7 +239,7 @@ Value* lowered(Builder& builder, const Op& dot, const Side& lhs, const Side& rhs
     if (Value* sums = as_padded_matmul(builder, dot, lhs, rhs, *problem, target)) return sums;
   }
   return as_matmul(builder, dot, lhs, rhs,
-                   is_in_loop_kernel ? *problem : with_sums_last(*problem, target));
+                   is_in_loop_kernel ? *problem : with_sums_last(*problem, sharers, target));
 }
 
 void fold_result_transposes(Region& body) {
@@ -269,12 +269,20 @@ void lower_dots_of_vectors(Region& body) {
 
 void lower_dots(Region& body, Target& target, bool is_in_loop_kernel) {
   fold_result_transposes(body);
+  // For each operand, how many dots sum over another axis than its last.
+  UseCounts across;
+  for_each_op(body, [&](const Op& op) {
+    for (size_t i = 0; op.kind == OpKind::kDotGeneral && i < 2; ++i) {
+      if (const Side side = side_of(op, i); !stores_contracted_last(side)) ++across[side.value];
+    }
+  });
   rewrite(body, [&](Builder& builder, Op& op) -> std::optional<Values> {
     if (op.kind != OpKind::kDotGeneral) return std::nullopt;
     Side lhs = side_of(op, 0);
     Side rhs = side_of(op, 1);
     contract_in_stored_order(lhs, rhs);
-    return Values{builder.convert(lowered(builder, op, lhs, rhs, target, is_in_loop_kernel),
+    return Values{builder.convert(lowered(builder, op, lhs, rhs, target, is_in_loop_kernel,
+                                          {across[lhs.value], across[rhs.value]}),
                                   op.result()->type.dtype)};
   });
 }

@@ -20,7 +20,10 @@ class Staging {
     add(&LibraryOperands::scratch, call.scratch_bytes);
     const Epilogue epilogue = epilogue_of(problem);
     // No type is wider.
-    const int64_t vector_bytes = output_channels(problem) * storage_bytes(DType::kF64);
+    const auto* matmul = std::get_if<MatmulProblem>(&problem);
+    const int64_t length = std::ranges::max(
+        concat({output_channels(problem)}, matmul != nullptr ? matmul->scale_counts() : Dims()));
+    const int64_t vector_bytes = length * storage_bytes(DType::kF64);
     if (epilogue.bias) add(&LibraryOperands::bias, vector_bytes);
     steps_ = epilogue.steps.size();
     vectors_ = std::exchange(bytes_, bytes_ + round_up(vector_bytes, kBufferAlignment));
@@ -33,6 +36,7 @@ class Staging {
     LibraryOperands operands;
     for (const auto& [operand, offset] : offsets_) operands.*operand = start + offset;
     std::fill_n(operands.vectors.begin(), steps_, start + vectors_);
+    operands.scales.fill(start + vectors_);
     return operands;
   }
 
@@ -45,7 +49,7 @@ class Staging {
   }
 
   std::vector<std::pair<Operand, int64_t>> offsets_;
-  // The vectors of all steps lie in one place.
+  // The vectors of all steps and scales lie in one place.
   size_t steps_ = 0;
   int64_t vectors_ = 0;
   int64_t bytes_ = 0;
