@@ -47,13 +47,18 @@ bool computes(const stages::Stage& stage, const Value* operand) {
   return false;
 }
 
-// What the maps behind a product would read and write as a kernel of their own.
-int64_t bytes_of_the_maps(const stages::Stage& stage) {
+double memory_us(const CostModel& costs, int64_t bytes) {
+  return costs.through_memory(as_real(bytes)) / kReachedBandwidth;
+}
+
+// The maps behind a product, as a kernel of their own.
+double maps_us(const CostModel& costs, const stages::Stage& stage) {
   const Value* sums = stage.contraction->result();
   int64_t bytes = sums->type.bytes();
   for (const Value* output : stage.outputs) bytes += output == sums ? 0 : output->type.bytes();
   for (const auto& [input, is_own] : stage.epilogue_inputs) bytes += input->type.bytes();
-  return bytes;
+  return costs.kernel_boundary() +
+         std::max(memory_us(costs, bytes), costs.spread(as_real(stage.cost * stage.elements), 0));
 }
 
 }  // namespace
@@ -130,14 +135,11 @@ bool ContractionChoices::spares_a_pass(const PipelinedDot& dot, DType result) {
   // The library's result would stay in the cache.
   if (written <= costs.cached_bytes() || unpipelined_.contains(key_of(dot)) || (*this)(dot))
     return false;
-  const auto memory_us = [&](int64_t bytes) {
-    return costs.through_memory(as_real(bytes)) / kReachedBandwidth;
-  };
-  const double moving =
-      memory_us((dot.lhs_elements() + dot.rhs_elements()) * storage_bytes(dot.dtype) + written);
+  const double moving = memory_us(
+      costs, (dot.lhs_elements() + dot.rhs_elements()) * storage_bytes(dot.dtype) + written);
   const double multiplying =
       costs.library_products(as_real(dot.products())) / (dot.dtype == DType::kF32 ? 1 : 2);
-  const double pass = costs.kernel_boundary() + memory_us(2 * written);
+  const double pass = costs.kernel_boundary() + memory_us(costs, 2 * written);
   return std::max(pipeline_us(dot), moving) * (target_.compares_variants() ? 1 : kDoubt) <
          std::max(multiplying, moving) + pass;
 }
@@ -229,8 +231,7 @@ void ContractionChoices::add_rival(const std::vector<stages::Stage>& stages,
     problem.rival = passes::replaced_problem(op);
     if (dot.is_quantised())
       problem.rival_extra_us = spared_by_unpacking(dot, op.attributes.integer("users"));
-    if (stages[0].ops.size() > 1)
-      problem.rival_extra_us += pass_us(bytes_of_the_maps(stages[0]) / 2);
+    if (stages[0].ops.size() > 1) problem.rival_extra_us += maps_us(costs, stages[0]);
     return;
   }
   const Contraction contraction = contraction_of(op);

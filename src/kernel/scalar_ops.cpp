@@ -384,6 +384,9 @@ Expr elementwise(const Op& op, const Exprs& operands) {
     case OpKind::kReducePrecision:
       return reduce_precision(op, operands[0]);
     default:
+      // What the quick instructions lose lies far below the last bit of bf16.
+      if (from == DType::kBF16 && (op.kind == OpKind::kDivide || op.kind == OpKind::kExponential))
+        return convert(DType::kF32, to, coarse_elementwise(op, operands));
       if (is_float(from)) return float_op(op.kind, from, operands);
       return wrap(to, integer_word(op.kind, to, operands));
   }
