@@ -118,6 +118,7 @@ Attributes to_attributes(const FlashAttention& attention) {
   for (const auto& [argument, value] : attention.visits->shown)
     visits = concat(visits, {static_cast<int64_t>(argument), value});
   attributes.set("visits", visits);
+  attributes.set("hides_scores", int64_t{attention.visits->hides_scores});
   attributes.set("dark_below", Array::scalar(DType::kF64, attention.visits->dark_below));
   return attributes;
 }
@@ -156,8 +157,10 @@ FlashAttention flash_attention_of(const Op& op) {
   if (op.attributes.has("floor")) attention.floor = op.attributes.integer("floor");
   if (!op.attributes.has("visits")) return attention;
   const Dims& visits = op.attributes.dims("visits");
-  attention.visits = {
-      static_cast<size_t>(visits[0]), {}, op.attributes.array("dark_below").number(0)};
+  attention.visits = {static_cast<size_t>(visits[0]),
+                      {},
+                      op.attributes.array("dark_below").number(0),
+                      op.attributes.integer("hides_scores") != 0};
   for (size_t i = 1; i < visits.size(); i += 2) attention.visits->shown[visits[i]] = visits[i + 1];
   return attention;
 }

@@ -89,6 +89,8 @@ struct FlashAttention {
     std::map<size_t, int64_t> shown;
     // An online softmax also visits hidden tiles if a row's maximum is below this.
     double dark_below;
+    // Whether there is one mask, a predicate, and no term needs a product where it hides.
+    bool hides_scores = false;
   };
 
   int64_t batch = 1;

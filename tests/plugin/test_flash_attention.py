@@ -272,6 +272,17 @@ def test_a_row_that_sees_no_key_has_the_programs_gradients(softmax):
         np.testing.assert_allclose(found.astype(F32), expected.astype(F32), atol=0.05, rtol=0.02)
 
 
+@pytest.mark.parametrize("pulled_at_the_end", [0, 1, np.nan])
+def test_padded_queries_reach_the_values_gradient_unless_their_own_is_zero(pulled_at_the_end):
+    step = functools.partial(with_gradients, spelled(SOFTMAXES["padded"]))
+    q, k, v, pulled = operands(260, 260, 16, BF16)
+    pulled[:, 60:] = 0
+    pulled[0, -1] = 30 * pulled_at_the_end
+    args = q, k, v, pulled, np.array([60, 0], np.int32)
+    for found, expected in zip(run(step, *args)[0], on_cpu(step, *args), strict=True):
+        np.testing.assert_allclose(found.astype(F32), expected.astype(F32), atol=0.05, rtol=0.02)
+
+
 @pytest.mark.parametrize("softmax", MASKINGS)
 def test_logits_of_minus_infinity_give_what_the_program_gives(softmax):
     def weights(scores, lengths):

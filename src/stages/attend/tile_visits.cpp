@@ -61,23 +61,25 @@ Expr TileVisits::word(const Expr& place) const {
   return expr("((i32*)(worker.shared + {}))[{}]", sizes_.list_offset, place);
 }
 
-void TileVisits::take_all(const std::function<void(const Expr&)>& take_own,
+void TileVisits::take_all(const std::function<void(const Expr&, const Expr&)>& take_own,
                           const std::function<Expr()>& is_dark) {
   const int64_t tiles = sizes_.column_tiles;
   const int64_t parts = attention_.tiles.parts;
-  const auto take = [&](const Expr& count) {
+  const auto take = [&](const Expr& count, const Expr& are_hidden) {
     const Expr others = code_.value_of(Index(parts - 1) - part_);
-    take_own(parts == 1 ? count
-                        : code_.snapshot("i32", expr("({} + {}) / {}", count, others, parts)));
+    take_own(
+        parts == 1 ? count : code_.snapshot("i32", expr("({} + {}) / {}", count, others, parts)),
+        are_hidden);
   };
   first_ = "0";
-  if (!attention_.visits) return take(expr("{}", tiles));
+  if (!attention_.visits) return take(expr("{}", tiles), "false");
   const Expr seen = code_.snapshot("i32", word(expr("{}", tiles)));
-  if (!is_dark) return take(seen);
+  if (!is_dark) return take(seen, "false");
   first_ = code_.variable("i32", "0");
   const Expr end = code_.variable("i32", seen);
+  const Expr are_hidden = code_.variable("bool", "false");
   const auto phase = [&] {
-    take(code_.snapshot("i32", expr("{} - {}", end, first_)));
+    take(code_.snapshot("i32", expr("{} - {}", end, first_)), are_hidden);
     code_.leave_if(expr("{} == {}", end, tiles));
     const Expr vote = word(expr("{}", tiles + 1));
     code_.when(is_dark(), [&] { code_.assign(vote, "1"); });
@@ -85,6 +87,7 @@ void TileVisits::take_all(const std::function<void(const Expr&)>& take_own,
     code_.leave_if(expr("{} == 0", vote));
     // The others may still be reading this block's maxima.
     if (parts > 1) writer_.barrier(Scope::kCluster);
+    code_.assign(are_hidden, "true");
     code_.assign(first_, end);
     code_.assign(end, expr("{}", tiles));
   };

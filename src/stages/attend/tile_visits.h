@@ -22,7 +22,7 @@ class TileVisits {
   // Has `take` run so many steps, over the tiles that are not hidden. If there is an `is_dark`, and
   // it then holds for any thread, `take` runs again over the others. The blocks of a cluster must
   // agree on that.
-  void take_all(const std::function<void(const Expr& steps)>& take,
+  void take_all(const std::function<void(const Expr& steps, const Expr& are_hidden)>& take,
                 const std::function<Expr()>& is_dark);
   Tile at(const Index& step);
 

@@ -105,6 +105,19 @@ class TiledAttentionStage : AttentionWarp {
         totals_[result] = products_.declare_sums(op_.operands[result]);
       }
     }
+    const std::optional<AttentionRound> blind = where_hidden(round);
+    const auto take = [&](const Expr& steps, const Expr& are_hidden) {
+      const auto take_seen = [&] { take_steps(round, visits, steps); };
+      blind ? code_.when(
+                  are_hidden, [&] { take_steps(*blind, visits, steps); }, take_seen)
+            : take_seen();
+      if (maximum_ && tiles_.parts > 1) share_maximum(round);
+    };
+    visits.take_all(take, maximum_ ? [&] { return is_dark(); } : std::function<Expr()>());
+    finish_round(round);
+  }
+
+  void take_steps(const AttentionRound& round, TileVisits& visits, const Expr& steps) {
     const auto fill = [&](const Index& step, const Index& slot) {
       code_.forgetting([&] { copy_columns(round, visits.at(step).number, slot); });
     };
@@ -115,14 +128,24 @@ class TiledAttentionStage : AttentionWarp {
     const auto finish = [&](const Index& step, const Index& slot) {
       finish_step(round, scores, visits.at(step), slot);
     };
-    const auto take = [&](const Expr& steps) {
-      ring_.start(steps, fill);
-      ring_.take(steps, fill, multiply, finish);
-      if (runs_on()) await_mixes(round);
-      if (maximum_ && tiles_.parts > 1) share_maximum(round);
-    };
-    visits.take_all(take, maximum_ ? [&] { return is_dark(); } : std::function<Expr()>());
-    finish_round(round);
+    ring_.start(steps, fill);
+    ring_.take(steps, fill, multiply, finish);
+    if (runs_on()) await_mixes(round);
+  }
+
+  bool is_blind(const AttentionRound& round) const {
+    return attention_.visits && attention_.visits->hides_scores && maximum_ &&
+           !round.arguments.contains(attention_.visits->shown.begin()->first);
+  }
+
+  // The same round for the hidden tiles that a padded query visits, if those need no scores.
+  std::optional<AttentionRound> where_hidden(AttentionRound round) const {
+    if (!maximum_ || !attention_.visits || !attention_.visits->hides_scores) return std::nullopt;
+    std::erase_if(round.arguments, [&](size_t argument) {
+      return attention_.origins[argument].kind == OriginKind::kProduct ||
+             attention_.visits->shown.contains(argument);
+    });
+    return round;
   }
 
   // Whether a step leaves its last products under way.
@@ -242,6 +265,8 @@ class TiledAttentionStage : AttentionWarp {
     };
     if (tile.is_cut.is_false()) {
       whole();
+    } else if (is_blind(round)) {
+      add_terms_of(tile.number, true);
     } else {
       code_.when(
           tile.is_cut, [&] { add_terms_of(tile.number, true); }, whole);
@@ -254,6 +279,15 @@ class TiledAttentionStage : AttentionWarp {
                    const Index& tile, const Index& slot, int64_t number, bool is_cut) {
     const Index first = quarter_ * kRun + number * kFlashChunk;
     Chunk chunk{own_columns(tile * tiles_.columns + first), row_values_};
+    for (size_t argument = 0; is_blind(round) && argument < attention_.origins.size(); ++argument) {
+      // The mask is off, and the products are then selected away.
+      const auto shown = attention_.visits->shown.find(argument);
+      const bool is_mask = shown != attention_.visits->shown.end();
+      if (!is_mask && attention_.origins[argument].kind != OriginKind::kProduct) continue;
+      const Array value = Array::scalar(region_.arguments[argument]->type.dtype,
+                                        is_mask && shown->second == 0 ? 1 : 0);
+      chunk.known[argument].assign(2 * kRun, literal(value));
+    }
     for (const size_t argument : round.arguments) {
       const auto [kind, index] = attention_.origins[argument];
       const DType dtype = region_.arguments[argument]->type.dtype;

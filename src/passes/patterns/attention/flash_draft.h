@@ -54,6 +54,8 @@ class FlashDraft {
   ValueSet row_arguments(const Region& region) const;
   bool is_online_sooner(const Machine& machine) const;
   bool add_tiles(Builder& builder, const Machine& machine, Values& operands);
+  Value* dark_cells(ScoreTensors& tensors, const SoftmaxTerms& softmax,
+                    const std::vector<SoftmaxTerms::Mask>& masks, const ScoreTensor& shift) const;
   void add_visits(Builder& builder, const SoftmaxTerms& softmax, const Tensors& arranged,
                   Values& operands);
   Value* reduce_stored(Builder& builder, const Sink& sink, Value* terms) const;

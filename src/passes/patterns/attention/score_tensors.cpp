@@ -233,6 +233,10 @@ Value* ScoreTensors::cells_of(const FlashAttention& attention, const ScoreTensor
   return known != nullptr ? known : joined_by_cells(attention, bits);
 }
 
+Value* ScoreTensors::join(OpKind kind, Value* a, Value* b) {
+  return builder_.add_one(kind, {a, b}, a->type, {{"recomputed", int64_t{1}}});
+}
+
 Value* ScoreTensors::visits(const FlashAttention& attention,
                             const std::vector<SoftmaxTerms::Mask>& masks, const Tensors& tensors) {
   Values all;
@@ -250,9 +254,6 @@ Value* ScoreTensors::visits(const FlashAttention& attention,
       all.push_back(cells_of(attention, hidden, hidden));
     }
   }
-  const auto join = [&](OpKind kind, Value* a, Value* b) {
-    return builder_.add_one(kind, {a, b}, a->type, {{"recomputed", int64_t{1}}});
-  };
   // A cell is seen only through all masks, and is cut by any.
   Value* cut = builder_.splat(all[0]->type, FlashAttention::Visits::kCut);
   Value* states = all[0];

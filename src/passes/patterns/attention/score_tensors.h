@@ -36,6 +36,8 @@ class ScoreTensors {
   // The same for the rows of a matrix of that side.
   Value* cells_outside(const FlashAttention& attention, const Matrix& matrix, size_t side,
                        double bound);
+  // The bits of two of these, which the kernel joins as it reads them.
+  Value* join(OpKind kind, Value* a, Value* b);
 
  private:
   bool is_made_of_less(const Value* value, const Layout& layout, size_t axes, int& steps) const;

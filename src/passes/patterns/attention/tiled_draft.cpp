@@ -31,6 +31,28 @@ bool is_too_large_to_search(const ScoreTensor& tensor, const FlashAttention& att
 
 }  // namespace
 
+// Where the shift is so low that hidden scores have weights, as for a padded query. Weights of up
+// to 1 still add nothing if they multiply zeros, which the gradient of such a query's output
+// usually is.
+Value* FlashDraft::dark_cells(ScoreTensors& tensors, const SoftmaxTerms& softmax,
+                              const std::vector<SoftmaxTerms::Mask>& masks,
+                              const ScoreTensor& shift) const {
+  Value* dark = tensors.cells_outside(attention_, shift, softmax.dark_below, kMostFinite);
+  const double fill = 2 * softmax.dark_below;
+  const auto is_added = [&](const SoftmaxTerms::Mask& mask) {
+    return region_.arguments[mask.argument]->type.dtype != DType::kBool;
+  };
+  if (fill < -kMostFinite || std::ranges::any_of(softmax.masks, is_added)) return dark;
+  Value* matters = tensors.cells_outside(attention_, shift, fill, kMostFinite);
+  for (size_t i = 0; i < sinks_.size(); ++i) {
+    if (!read_where_hidden(masks, {region_.results[i]}).contains(softmax.shift->index)) continue;
+    if (!sinks_[i]->matrix) return dark;
+    matters = tensors.join(OpKind::kOr, matters,
+                           tensors.cells_outside(attention_, *sinks_[i]->matrix, 1 - side_, 0));
+  }
+  return tensors.join(OpKind::kAnd, dark, matters);
+}
+
 // A hidden tile may be skipped only if it adds zeros. So it is still visited where a factor is not
 // finite, where a score could outweigh a mask that is added, or where the shift is too low.
 void FlashDraft::add_visits(Builder& builder, const SoftmaxTerms& softmax, const Tensors& arranged,
@@ -48,11 +70,15 @@ void FlashDraft::add_visits(Builder& builder, const SoftmaxTerms& softmax, const
   };
   if (masks.empty() || std::ranges::any_of(arranged, is_dear)) return;
   for (const SoftmaxTerms::Mask& mask : masks) visits.shown[mask.argument] = mask.shown;
+  visits.hides_scores =
+      masks.size() == 1 && region_.arguments[masks[0].argument]->type.dtype == DType::kBool &&
+      std::ranges::none_of(read, [&](size_t argument) {
+        return attention_.origins[argument].kind == FlashAttention::Origin::Kind::kProduct;
+      });
 
   Value* states = tensors.visits(attention_, masks, arranged);
   const auto also_outside = [&](const auto&... what) {
-    states = builder.add_one(OpKind::kOr, {states, tensors.cells_outside(attention_, what...)},
-                             states->type, {{"recomputed", int64_t{1}}});
+    states = tensors.join(OpKind::kOr, states, tensors.cells_outside(attention_, what...));
   };
   for (const Sink* sink : sinks_) {
     if (sink->matrix) also_outside(*sink->matrix, 1 - side_, kMostFinite);
@@ -68,9 +94,11 @@ void FlashDraft::add_visits(Builder& builder, const SoftmaxTerms& softmax, const
       for (const size_t side : {0, 1}) also_outside((*source)[side], side, bound);
     } else if (of_logits.contains(argument)) {
       also_outside(arranged.at(argument), -INFINITY, kMostScore);
+    } else if (arguments_[i] == softmax.shift) {
+      states = tensors.join(OpKind::kOr, states,
+                            dark_cells(tensors, softmax, masks, arranged.at(argument)));
     } else {
-      also_outside(arranged.at(argument),
-                   arguments_[i] == softmax.shift ? softmax.dark_below : -kMostFinite, kMostFinite);
+      also_outside(arranged.at(argument), -kMostFinite, kMostFinite);
     }
   }
   operands.push_back(states);
