@@ -155,8 +155,14 @@ class Finder {
     return true;
   }
 
-  // A head's axis is free in a dot whose other operand is the same for all heads.
+  int64_t shorter_side() const {
+    return std::min(axes_.size(axes_.sides[0]), axes_.size(axes_.sides[1]));
+  }
+
+  // A head's axis is free in a dot whose other operand is the same for all heads. Flash decoding
+  // takes only one product, so it is better off with the result of such a dot stored.
   Layout without_batch(Layout layout) const {
+    if (shorter_side() <= kMostDecodedRows) return layout;
     std::erase_if(layout, [&](int64_t axis) { return contains(axes_.batch, axis); });
     return layout;
   }
@@ -307,10 +313,9 @@ class Finder {
         std::ranges::any_of(scores_.layouts, [](const auto& entry) {
           return entry.first->op->kind == OpKind::kExponential;
         });
-    const int64_t shorter = std::min(axes_.size(axes_.sides[0]), axes_.size(axes_.sides[1]));
     return products > 0 &&
-           (has_softmax ||
-            shorter >= kLeastLengthByFeatures * round_up(scores_.most_features(), kStripFeatures));
+           (has_softmax || shorter_side() >= kLeastLengthByFeatures *
+                                                 round_up(scores_.most_features(), kStripFeatures));
   }
 
   const Users& users_;
