@@ -113,7 +113,7 @@ void call_library_for_attention(Lowering& it) {
   LibraryAttention policy{*least_rows, !it.options.deterministic};
   if (const std::optional<bool> wanted = it.options.attends_by_library) {
     if (!*wanted) return;
-    policy.is_quicker = [](Region /*alone*/, bool /*by_estimate*/) { return true; };
+    policy.is_quicker = [](const Region& /*alone*/, bool /*by_estimate*/) { return true; };
   } else if (it.target.compares_variants()) {
     policy.is_quicker = [&](Region alone, bool by_estimate) {
       return library_attends_sooner(std::move(alone), by_estimate, it.target);
