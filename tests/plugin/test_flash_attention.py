@@ -240,6 +240,23 @@ def test_hidden_tiles_are_not_visited(tmp_path):
     assert "visits = " in subprocess.check_output(command, text=True)
 
 
+@pytest.mark.parametrize("is_added", [False, True])
+def test_a_mask_of_distances_is_searched_while_compiling(is_added):
+    def softmax(scores):
+        query, key = positions(scores)
+        seen = (key <= query) & (query - key < 70)
+        fill = F32(-np.inf)
+        return soft(
+            scores + jnp.where(seen, 0, fill) if is_added else jnp.where(seen, scores, fill)
+        )
+
+    args = operands(300, 300, 16, BF16)[:3]
+    found, compiled = run(spelled(softmax), *args)
+    # The other looks for operands that are not finite.
+    assert compiled.as_text().startswith("2 thunks")
+    assert_close([found], [on_cpu(spelled(softmax), *(one.astype(F32) for one in args))], 0.015)
+
+
 MASKINGS = [
     lambda s, mask: soft(jnp.where(mask, s, -jnp.inf)),
     lambda s, mask: soft(s + jnp.where(mask, 0, -jnp.inf)),

@@ -161,6 +161,7 @@ Value* ScoreTensors::joined_along(Value* bits, int64_t axis, int64_t length, con
 
 // The or of each cell's bits, as [batch, cells of rows, cells of columns].
 Value* ScoreTensors::joined_by_cells(const FlashAttention& attention, const ScoreTensor& bits) {
+  if (Value* known = known_cells(attention, bits)) return known;
   Layout batch = axes_.batch;
   std::erase_if(batch, [&](int64_t axis) { return !contains(bits.layout, axis); });
   ScoreAxes fewer = axes_;
@@ -229,8 +230,7 @@ Value* ScoreTensors::cells_of(const FlashAttention& attention, const ScoreTensor
   const ScoreTensor bits =
       choose(hidden, Visits::kCut,
              choose(changed, Visits::kSeen | Visits::kCut, number(DType::kI32, Visits::kSeen)));
-  Value* known = known_cells(attention, bits);
-  return known != nullptr ? known : joined_by_cells(attention, bits);
+  return joined_by_cells(attention, bits);
 }
 
 Value* ScoreTensors::join(OpKind kind, Value* a, Value* b) {
