@@ -52,6 +52,10 @@ def dequantised(a, b, s, t):
     return (a.astype(BF16) * s.astype(BF16)) @ (b.astype(np.float32) * t).astype(BF16)
 
 
+def widened(a, b, s, t):
+    return a.astype(np.float32) @ b.astype(np.float32) * s * t
+
+
 def scaled_after(a, b, s, t):
     return (jnp.dot(a, b, preferred_element_type=np.float32) * s * t).astype(BF16)
 
@@ -67,12 +71,18 @@ def like_flax(a, b, s, t):
 @pytest.mark.parametrize(
     ("product", "types", "scales", "call"),
     [
-        (dequantised, (FP8, FP8), [(), ()], "f8E4M3FN -> bf16.* [+]scalars"),
-        (dequantised, (FP8, E5M2), [(3, 48, 1), (80,)], "-> bf16.* by f8E5M2 [+]vectors"),
+        (dequantised, (FP8, FP8), [(), ()], "f8E4M3FN -> bf16.* [+]wide_sums [+]scalars"),
+        (
+            dequantised,
+            (FP8, E5M2),
+            [(3, 48, 1), (80,)],
+            "-> bf16.* by f8E5M2 [+]wide_sums [+]vectors",
+        ),
         (dequantised, (np.int8, np.int8), [(3, 1, 1), (80,)], "i8 -> i32"),
+        (widened, (FP8, FP8), [(), ()], None),
         (dequantised, (E5M2, E5M2), [(), ()], None),
         (dequantised, (FP8, FP8), [(200,), ()], None),
-        (scaled_after, (FP8, FP8), [(48, 1), ()], "-> bf16.* [+]vectors"),
+        (scaled_after, (FP8, FP8), [(48, 1), ()], "-> bf16.* transposed [+]vectors"),
         (scaled_after, (FP8, FP8), [(48, 80), (1,)], "-> f32.*transposed\n"),
         (by_outer_scales, (FP8, FP8), [(3, 48, 1), (80,)], "-> bf16.* [+]vectors"),
         (like_flax, (E5M2, FP8), [(), (1,)], "f8E5M2 -> bf16.* [+]wide_sums [+]scalars"),

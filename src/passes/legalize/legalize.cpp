@@ -25,9 +25,11 @@ std::optional<Values> widen_tiny_floats(Builder& builder, const Op& op) {
   if (!is_tiny_float(given) && !is_tiny_float(type.dtype)) return std::nullopt;
   const DType input = is_tiny_float(given) ? DType::kBF16 : given;
   const DType output = is_tiny_float(type.dtype) ? DType::kF32 : type.dtype;
+  Attributes attributes = op.attributes;
+  if (is_tiny_float(given)) attributes.set("was_widened", int64_t{1});
   Value* result = builder.add_one(
       op.kind, {builder.convert(op.operands[0], input), builder.convert(op.operands[1], input)},
-      {output, type.dims}, op.attributes);
+      {output, type.dims}, attributes);
   return Values{builder.convert(result, type.dtype)};
 }
 

@@ -177,10 +177,12 @@ Value* as_byte_matmul(Builder& builder, const Op& dot, Side lhs, Side rhs, Targe
   if (left.codes == nullptr || right.codes == nullptr || bit_width(result.dtype) > 32)
     return nullptr;
   const DType input = left.codes->type.dtype;
-  const bool is_default = dot.attributes.text("precision") == "DEFAULT";
-  // Tensor cores add FP8 products less exactly than wider ones, which a narrow result hides.
+  // Tensor cores add FP8 products less exactly than wider ones. Only a dot of FP8 itself may keep
+  // its whole sum so. What short parts of a sum lose, a narrow result hides.
+  const bool sums_quickly =
+      dot.attributes.has("was_widened") && dot.attributes.text("precision") == "DEFAULT";
   if (is_fp8(input) != is_fp8(right.codes->type.dtype) ||
-      (is_fp8(input) && !is_default && !is_narrow_float(result.dtype))) {
+      (is_fp8(input) && !sums_quickly && !is_narrow_float(result.dtype))) {
     return nullptr;
   }
   const bool is_scaled = left.scales != nullptr || right.scales != nullptr;
@@ -196,7 +198,7 @@ Value* as_byte_matmul(Builder& builder, const Op& dot, Side lhs, Side rhs, Targe
                               .k = round_up(k, MatmulProblem::kByteAlignment),
                               .rhs_transposed = true,
                               .mixes_types = input != right.codes->type.dtype,
-                              .sums_quickly = is_fp8(input) && is_default};
+                              .sums_quickly = sums_quickly};
   // With few rows, weights are better widened on their way into a generated kernel.
   const int64_t least_rows = are_floats ? kFewRows + 1 : 2;
   if (problem.m < least_rows || std::min(n, k) < kThinSide ||
