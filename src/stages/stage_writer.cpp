@@ -138,7 +138,7 @@ void StageWriter::barrier(Scope scope) {
 Expr StageWriter::shuffle(DType dtype, const Expr& value, int64_t mask) {
   result_.scope = std::max(result_.scope, Scope::kWarp);
   code.charge(kShuffleInstructions);
-  const DType carrier = dtype == DType::kBF16 ? DType::kF32 : dtype;
+  const DType carrier = carrier_of(dtype);
   return code.snapshot(
       register_type(dtype),
       from_bits(carrier, expr("rp_shuffle(worker, {}, {})", to_bits(carrier, value), mask)));

@@ -108,6 +108,9 @@ class StageWriter {
 // Combines neighbours, and then their results, so that few steps wait for each other.
 Expr fold_pairwise(Exprs terms, const std::function<Expr(const Expr&, const Expr&)>& combine);
 
+// The type whose bits pass a register between threads. One of bf16 holds an f32.
+inline DType carrier_of(DType dtype) { return dtype == DType::kBF16 ? DType::kF32 : dtype; }
+
 // first, first + 1 ... first + width - 1
 Indices run_of(const Index& first, int64_t width);
 

@@ -4,12 +4,6 @@
 #include "stages/contract/staging.h"
 
 namespace reprise::stages {
-namespace {
-
-// As a shuffle does, a word holds the whole register.
-DType carrier_of(DType dtype) { return dtype == DType::kBF16 ? DType::kF32 : dtype; }
-
-}  // namespace
 
 Expr ClusterTotals::total_at(const Expr& shared, size_t result, int half) {
   const int64_t threads = writer_.thread().max() + 1;

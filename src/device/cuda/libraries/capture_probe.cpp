@@ -19,10 +19,10 @@ class Staging {
     add(&LibraryOperands::out, out);
     add(&LibraryOperands::scratch, call.scratch_bytes);
     const Epilogue epilogue = epilogue_of(problem);
-    // No type is wider.
     const auto* matmul = std::get_if<MatmulProblem>(&problem);
     const int64_t length = std::ranges::max(
         concat({output_channels(problem)}, matmul != nullptr ? matmul->scale_counts() : Dims()));
+    // No type is wider.
     const int64_t vector_bytes = length * storage_bytes(DType::kF64);
     if (epilogue.bias) add(&LibraryOperands::bias, vector_bytes);
     steps_ = epilogue.steps.size();

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "index/op_maps.h"
 #include "ir/flash_tiles.h"
 #include "machine/cost_model.h"
+#include "passes/lower/stored_weights.h"
 
 namespace reprise::passes {
 namespace {
@@ -64,11 +64,7 @@ Favourite favourite_for(const Scores& scores, const PlainAttention& plain, const
 
 Region attention_alone(const Scores& scores, const Users& users, const UseCounts& uses) {
   ValueSet inputs;
-  const auto add_input = [&](const Matrix& matrix) {
-    const Value* value = matrix.value;
-    while (value->op != nullptr && is_view(value->op->kind)) value = value->op->operands[0];
-    inputs.insert(value);
-  };
+  const auto add_input = [&](const Matrix& matrix) { inputs.insert(behind_views(matrix.value)); };
   for (const auto& [dot, matrices] : scores.sources) std::ranges::for_each(matrices, add_input);
   Values results;
   for (const Sink& sink : scores.sinks) {

@@ -286,7 +286,7 @@ std::optional<PlainAttention> as_plain_attention(const Scores& scores, const Use
   const auto is_private = [&](const Sink& sink) {
     if (sink.later_axes > 0) return false;
     if (sink.matrix) return is_whole(*sink.matrix, 1 - sink.side);
-    return (!sink.is_stored && serves_only(scores, sink.op->result(), users, uses, seen));
+    return !sink.is_stored && serves_only(scores, sink.op->result(), users, uses, seen);
   };
   if (exponentials.size() != 1 || !std::ranges::all_of(scores.sinks, is_private))
     return std::nullopt;
