@@ -133,3 +133,16 @@ def test_a_perceptron_is_no_attention():
 
     _, compiled = run(perceptron, normal(0, 600, 64), normal(1, 64, 256), normal(2, 256, 64))
     assert "flash_attention" not in compiled.as_text()
+
+
+def test_a_softmax_over_distances_between_points_stays_exact():
+    """Sinkhorn's iteration does not converge if its costs are rounded in one place only."""
+
+    def barycentres(x, y):
+        return jax.nn.softmax(10 * x @ y.T) @ y
+
+    args = [np.random.default_rng(seed).standard_normal((600, 3), F32) for seed in (0, 1)]
+    found, compiled = run(barycentres, *args)
+    assert "flash_attention" not in compiled.as_text()
+    assert "contraction" not in compiled.as_text()
+    np.testing.assert_allclose(found, on_cpu(barycentres, *args), atol=1e-4)

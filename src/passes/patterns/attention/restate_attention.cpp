@@ -5,6 +5,7 @@
 #include "ir/builder.h"
 #include "ir/flash_attention.h"
 #include "ir/views.h"
+#include "passes/lower/library_dots.h"
 #include "passes/passes.h"
 #include "passes/patterns/attention/joined_scores.h"
 #include "passes/patterns/attention/softmax_between.h"
@@ -17,13 +18,19 @@ constexpr int64_t kFeatureRun = 8;
 // From the op where the gradient of the weights meets the scores, back to its dot.
 constexpr int kMostStepsToADot = 8;
 
+// A shorter sum, such as that over a point's coordinates, is exact and fuses with its users.
+// Padded, it would be stored, and rounded to TF32.
+bool suits_flash_attention(const Op& dot) {
+  return dot_depth(dot) > kMostFusedDepth && dot_depth(dot) <= kMostFlashFeatures;
+}
+
 // The dots around the large softmaxes of a region.
 class Surroundings {
  public:
   Surroundings(const Region& region, int64_t least_scores) : users(users_in(region)) {
     for (const auto& op : region.ops) {
       if (op->kind != OpKind::kDotGeneral || op->result()->type.elements() < least_scores ||
-          dot_depth(*op) > kMostFlashFeatures || sources.contains(op.get())) {
+          !suits_flash_attention(*op) || sources.contains(op.get())) {
         continue;
       }
       if (const std::optional<SoftmaxBetween> softmax = softmax_behind(*op, users)) add(*softmax);
