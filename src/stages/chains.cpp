@@ -59,6 +59,9 @@ class ChainBuilder {
     int64_t blocks = 0;
     for (const Task& task : program_.tasks) blocks += task.blocks;
     if (!tilings_.empty()) program_.resident_blocks = static_cast<int>(tilings_[0].tiles.resident);
+    // Or the compiler saves registers for blocks that are not there, and computes addresses again.
+    if (stages_.back().kind == Stage::Kind::kFactorize && blocks <= multiprocessors_)
+      program_.resident_blocks = 1;
     if (streams(stages_.back())) program_.resident_blocks = blocks <= multiprocessors_ ? 1 : 2;
     if (const Op& op = *stages_.back().ops[0]; op.kind == OpKind::kFlashAttention) {
       const FlashAttention::Tiles tiles = flash_attention_of(op).tiles;

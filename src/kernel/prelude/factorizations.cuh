@@ -14,11 +14,23 @@ RP_FUNCTION float rp_size(float x) { return RP_MATH(fabsf)(x); }
 RP_FUNCTION double rp_size(double x) { return RP_MATH(fabs)(x); }
 RP_FUNCTION float rp_fused(float a, float b, float c) { return RP_MATH(fmaf)(a, b, c); }
 RP_FUNCTION double rp_fused(double a, double b, double c) { return RP_MATH(fma)(a, b, c); }
+// An exact division of floats takes several times as long, and far longer on tiny numbers. For
+// iterations, in which a last bit that is off is as if the matrix's were.
+RP_FUNCTION float rp_quotient(float a, float b) { return rp_coarse_divide(a, b); }
+RP_FUNCTION double rp_quotient(double a, double b) { return a / b; }
 RP_FUNCTION float rp_shuffle(RpWorker worker, float x, u32 mask) {
   return rp_f32(rp_shuffle(worker, rp_bits(x), mask));
 }
 RP_FUNCTION double rp_shuffle(RpWorker worker, double x, u32 mask) {
   return rp_f64(rp_shuffle(worker, rp_bits(x), mask));
+}
+
+// One step of Newton's method makes the quick instruction as good as a root and a division. For
+// zero and infinity that step gives NaN.
+template <typename T>
+RP_FUNCTION T rp_inverse_root(T x) {
+  const T y = rp_rsqrt(x), better = rp_fused(rp_fused(-x * y, y, T(1)), y / 2, y);
+  return better == better ? better : y;
 }
 
 // The threads form a grid, which is laid over the matrix again and again, so that each has elements
@@ -52,7 +64,7 @@ RP_FUNCTION void rp_cholesky(RpWorker worker, RpMatrix<T, kSize, kSize> a, T* sc
           a(row, step) = own[part][i];
       }
       rp_barrier(worker);
-      const T scale = 1 / rp_root(a(step, step));
+      const T scale = rp_inverse_root(a(step, step));
       if (worker.thread == 0) scales[step] = scale;
       T lower[kOwnRows];
       RP_UNROLL
@@ -68,10 +80,13 @@ RP_FUNCTION void rp_cholesky(RpWorker worker, RpMatrix<T, kSize, kSize> a, T* sc
     }
   }
   rp_barrier(worker);
-  for (i32 cell = worker.thread; cell < kSize * kSize; cell += kThreads) {
-    const i32 i = cell / kSize, k = cell % kSize;
-    if (k <= i) a(i, k) = k == i ? rp_root(a(i, k)) : a(i, k) * scales[k];
+  for (i32 k = worker.thread % 32; k < kSize; k += 32) {
+    const T scale = scales[k];
+    for (i32 i = worker.thread / 32; i < kSize; i += kThreads / 32) {
+      if (k < i) a(i, k) *= scale;
+    }
   }
+  for (i32 i = worker.thread; i < kSize; i += kThreads) a(i, i) = rp_root(a(i, i));
   rp_barrier(worker);
 }
 
@@ -202,21 +217,33 @@ struct alignas(2 * sizeof(T)) RpRotation {
   }
 };
 
+// It converges quadratically, in about ten.
+constexpr i32 kRpMostSweeps = 60;
+
+// Whether the coupling is more than so many roundings of the two diagonal elements.
+template <typename T>
+RP_FUNCTION bool rp_needs_rotation(T left, T right, T coupling, T tolerance) {
+  const T epsilon = sizeof(T) == 4 ? 0x1p-23 : 0x1p-52;
+  const T scaled = coupling * (1 / (tolerance * epsilon));
+  return (scaled * scaled > rp_size(left * right)) &
+         (rp_size(coupling) > epsilon * epsilon * epsilon * epsilon);
+}
+
 // Makes [[left, coupling], [coupling, right]] diagonal. `shift` moves from left to right.
 template <typename T>
 RP_FUNCTION RpRotation<T> rp_rotation(T left, T right, T coupling, T tolerance, T& shift) {
   const T epsilon = sizeof(T) == 4 ? 0x1p-23 : 0x1p-52;
   const T size = rp_size(coupling);
   shift = 0;
-  if (!(size > tolerance * epsilon * rp_root(rp_size(left)) * rp_root(rp_size(right)) &&
-        size > epsilon * epsilon * epsilon * epsilon))
-    return {};
-  const T zeta = (right - left) / (2 * size), steep = rp_size(zeta);
-  const T slope = 1 / (steep + (steep > 1 / epsilon ? steep : rp_root(1 + steep * steep)));
-  const T secant = rp_root(1 + slope * slope);
+  if (!rp_needs_rotation(left, right, coupling, tolerance)) return {};
+  const T zeta = rp_quotient(right - left, 2 * size), steep = rp_size(zeta);
+  const T squared = rp_fused(steep, steep, T(1));
+  const T slope =
+      rp_quotient(T(1), steep + (steep > 1 / epsilon ? steep : squared * rp_rsqrt(squared)));
+  const T cosine = rp_rsqrt(rp_fused(slope, slope, T(1)));
   const T tangent = (zeta < 0) == (coupling < 0) ? slope : -slope;
   shift = tangent * coupling;
-  return {tangent / secant, tangent / (1 + secant)};
+  return {tangent * cosine, rp_quotient(tangent * cosine, 1 + cosine)};
 }
 
 // A round-robin tournament: the last column stays, and the others go round.
@@ -239,8 +266,7 @@ RP_FUNCTION void rp_sweep(RpWorker worker, RpMatrix<T, kSize, kSize> vectors, u3
     vectors(cell / kSize, cell % kSize) = cell / kSize == cell % kSize;
   if (worker.thread < 2) flags[worker.thread] = 0;
   rp_barrier(worker);
-  // It converges quadratically, in about ten.
-  for (i32 sweep = 0; sweep < 60; ++sweep) {
+  for (i32 sweep = 0; sweep < kRpMostSweeps; ++sweep) {
     bool is_busy = false;
     for (i32 round = 0; round < kSize - 1; ++round) {
       is_busy |= take_round(round);
@@ -299,6 +325,104 @@ RP_FUNCTION void rp_two_sided_jacobi(RpWorker worker, RpMatrix<T, kSize, kSize> 
     }
     return is_busy;
   });
+}
+
+// Whether no element is left that would be rotated. It begins and ends with a barrier.
+template <int kThreads, typename T, int kSize>
+RP_FUNCTION bool rp_is_diagonal(RpWorker worker, RpMatrix<T, kSize, kSize> a, u32* flag) {
+  if (worker.thread == 0) *flag = 0;
+  rp_barrier(worker);
+  bool is_coupled = false;
+  for (i32 cell = worker.thread; cell < kSize * kSize; cell += kThreads) {
+    const i32 i = cell / kSize, k = cell % kSize;
+    is_coupled |= i < k && rp_needs_rotation(a(i, i), a(k, k), a(i, k), T(1));
+  }
+  if (is_coupled) rp_atomic_add(flag, 1u);
+  rp_barrier(worker);
+  const bool is_done = *flag == 0;
+  rp_barrier(worker);
+  return is_done;
+}
+
+// Where a row or a column goes after a round. All but the first go round: along the left half, and
+// back along the right one. In a sweep, all meet and return to their places.
+template <int kSize>
+RP_FUNCTION i32 rp_moved_on(i32 place) {
+  const i32 kHalf = kSize / 2;
+  if (place == 0 || kHalf == 1) return place;
+  if (place < kHalf) return place + 1 < kHalf ? place + 1 : kSize - 1;
+  return place == kHalf ? 1 : place - 1;
+}
+
+// The same where the threads' registers hold both matrices. The elements move and the pairs stay,
+// so that no round computes an address. A thread has one pair of columns, and a few pairs of rows.
+template <int kThreads, typename T, int kSize>
+RP_FUNCTION void rp_moving_jacobi(RpWorker worker, RpMatrix<T, kSize, kSize> a,
+                                  RpMatrix<T, kSize, kSize> vectors, u32* flags,
+                                  RpRotation<T>* rotations) {
+  const i32 kHalf = kSize / 2, kDown = kThreads / kHalf < kHalf ? kThreads / kHalf : kHalf;
+  const i32 kEach = (kHalf + kDown - 1) / kDown;
+  const i32 across = (u32)worker.thread % kHalf, first = (u32)worker.thread / kHalf;
+  const i32 left = rp_moved_on<kSize>(across), right = rp_moved_on<kSize>(across + kHalf);
+  const auto has = [&](i32 j) {
+    return (kThreads == kHalf * kDown || first < kDown) &&
+           (kHalf % kDown == 0 || first + j * kDown < kHalf);
+  };
+  T *uppers[kEach], *lowers[kEach];
+  RP_UNROLL
+  for (i32 j = 0; j < kEach; ++j) {
+    const i32 down = has(j) ? first + j * kDown : 0;
+    uppers[j] = &a(rp_moved_on<kSize>(down), 0),
+    lowers[j] = &a(rp_moved_on<kSize>(down + kHalf), 0);
+  }
+  for (i32 cell = worker.thread; cell < kSize * kSize; cell += kThreads)
+    vectors(cell / kSize, cell % kSize) = cell / kSize == cell % kSize;
+  for (i32 sweep = 0; sweep < kRpMostSweeps && !rp_is_diagonal<kThreads>(worker, a, flags);
+       ++sweep) {
+    RP_NO_UNROLL
+    for (i32 round = 0; round < kSize - 1; ++round) {
+      T own[2], x[kEach][8];
+      if (first == 0) {
+        own[0] = a(across, across), own[1] = a(across + kHalf, across + kHalf);
+        T shift;
+        rotations[across] = rp_rotation(own[0], own[1], a(across, across + kHalf), T(0.5), shift);
+        own[0] -= shift, own[1] += shift;
+      }
+      RP_UNROLL
+      for (i32 j = 0; j < kEach; ++j) {
+        RP_UNROLL
+        for (i32 i = 0; i < 8; ++i) {
+          if (has(j))
+            x[j][i] = (i < 4 ? a : vectors)(first + j * kDown + i / 2 % 2 * kHalf,
+                                            across + i % 2 * kHalf);
+        }
+      }
+      rp_barrier(worker);
+      const RpRotation<T> of_columns = rotations[across];
+      // The pair's own block is known more exactly than a rotation would compute it.
+      if (first == 0) {
+        a(left, left) = own[0], a(right, right) = own[1];
+        a(left, right) = a(right, left) = 0;
+      }
+      RP_UNROLL
+      for (i32 j = 0; j < kEach; ++j) {
+        if (!has(j)) continue;
+        const i32 down = first + j * kDown;
+        const RpRotation<T> of_rows = rotations[down];
+        RP_UNROLL
+        for (i32 i = 0; i < 8; i += 2) of_columns.apply(x[j][i], x[j][i + 1]);
+        vectors(down, left) = x[j][4], vectors(down, right) = x[j][5];
+        vectors(down + kHalf, left) = x[j][6], vectors(down + kHalf, right) = x[j][7];
+        of_rows.apply(x[j][0], x[j][2]);
+        of_rows.apply(x[j][1], x[j][3]);
+        if (down == across) continue;
+        uppers[j][left] = x[j][0], uppers[j][right] = x[j][1];
+        lowers[j][left] = x[j][2], lowers[j][right] = x[j][3];
+      }
+      rp_barrier(worker);
+    }
+  }
+  rp_barrier(worker);
 }
 
 template <int kTeam, typename T, int kRows, int kSize>

@@ -177,10 +177,6 @@ RP_FUNCTION void rp_bidiagonalize(RpWorker worker, RpMatrix<T, kRows, kColumns, 
 
 RP_FUNCTION float rp_from_bits(u32 bits) { return rp_f32(bits); }
 RP_FUNCTION double rp_from_bits(u64 bits) { return rp_f64(bits); }
-// An exact division of floats is slow on the tiny numbers that a bisection tries first. A last bit
-// that is off is as if the matrix's were.
-RP_FUNCTION float rp_quotient(float a, float b) { return rp_coarse_divide(a, b); }
-RP_FUNCTION double rp_quotient(double a, double b) { return a / b; }
 
 // How many eigenvalues of the tridiagonal matrix lie below x: the negative pivots of its LDL^T. A
 // pivot of zero makes the next one infinite, which counts rightly by their sign bits. The singular

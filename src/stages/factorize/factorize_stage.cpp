@@ -10,7 +10,9 @@ namespace {
 
 constexpr int64_t kMostThreadsOfAMatrix = 1024;
 constexpr int64_t kLeastElementsOfAThread = 4;
-constexpr int64_t kLoadsTogether = 8;
+constexpr int64_t kLoadsTogether = 16;
+// A thread of Jacobi's method holds eight elements for each of its cells.
+constexpr int64_t kMostBytesOfMovingCells = 16;
 constexpr double kTypicalSweeps = 8;
 // Of a step or a round: what every thread waits for, and what each element takes.
 constexpr double kInstructionsOfAStep = 120;
@@ -111,28 +113,54 @@ class FactorizeStage {
                                most);
   }
 
-  // An element of so many columns, which are the matrix's last.
-  Expr cell(size_t matrix, int64_t columns, const Index& element) {
+  struct Cell {
+    Index row;
+    Index column;
+    Expr valid;
+  };
+
+  // A cell of so many columns, which are the matrix's last.
+  Expr in_shared(size_t matrix, int64_t columns, const Cell& cell) {
     const int64_t all = matrix == 0 ? columns_ : columns;
-    const Index at =
-        floor_div(element, columns) * pitch(all) + floor_mod(element, columns) + (all - columns);
-    return expr("{}[{}]", matrices_[matrix], code_.value_of(at));
+    return expr("{}[{}]", matrices_[matrix],
+                code_.value_of(cell.row * pitch(all) + cell.column + (all - columns)));
+  }
+
+  // A thread keeps to one column if it can, which spares it two divisions for each cell.
+  void for_cells(int64_t rows, int64_t columns, int64_t together,
+                 const std::function<void(const std::vector<Cell>&)>& visit) {
+    const int64_t across = next_power_of_two(columns);
+    const auto loop = [&](const Index& worker, int64_t workers, int64_t count, const auto& cell) {
+      writer_.strided_loop(worker, workers, count, together, [&](const std::vector<Place>& places) {
+        std::vector<Cell> cells;
+        for (const Place& place : places) cells.push_back(cell(place));
+        visit(cells);
+      });
+    };
+    if (across > threads_) {
+      return loop(writer_.thread(), threads_, rows * columns, [&](const Place& place) {
+        return Cell{floor_div(place.position, columns), floor_mod(place.position, columns),
+                    place.valid};
+      });
+    }
+    const Index column = floor_mod(writer_.thread(), across);
+    code_.when(code_.within(column, 0, columns - 1), [&] {
+      loop(floor_div(writer_.thread(), across), threads_ / across, rows, [&](const Place& place) {
+        return Cell{place.position, narrowed(column, 0, columns - 1), place.valid};
+      });
+    });
   }
 
   void load(const Index& matrix) {
-    const int64_t count = rows_ * columns_;
-    writer_.strided_loop(writer_.thread(), threads_, count, writer_.unrolling(1, kLoadsTogether),
-                         [&](const std::vector<Place>& places) {
-                           Indices offsets;
-                           for (const Place& place : places)
-                             offsets.push_back(matrix * count + place.position);
-                           const Exprs elements = writer_.emitter.values(op_.operands[0], offsets);
-                           for (size_t i = 0; i < places.size(); ++i) {
-                             code_.when(places[i].valid, [&] {
-                               code_.assign(cell(0, columns_, places[i].position), elements[i]);
-                             });
-                           }
-                         });
+    for_cells(rows_, columns_, writer_.unrolling(1, kLoadsTogether), [&](const auto& cells) {
+      Indices offsets;
+      for (const Cell& cell : cells)
+        offsets.push_back((matrix * rows_ + cell.row) * columns_ + cell.column);
+      const Exprs elements = writer_.emitter.values(op_.operands[0], offsets);
+      for (size_t i = 0; i < cells.size(); ++i)
+        code_.when(cells[i].valid,
+                   [&] { code_.assign(in_shared(0, columns_, cells[i]), elements[i]); });
+    });
   }
 
   void call(Exprs arguments) {
@@ -143,7 +171,11 @@ class FactorizeStage {
       function = strf("rp_cholesky<{}>", threads_);
       arguments.push_back(writer_.allocate_shared(dtype, columns_));
     } else if (kind_ == Factorization::kTwoSidedJacobi) {
-      function = strf("rp_two_sided_jacobi<{}>", threads_);
+      const int64_t half = columns_ / 2;
+      const bool moves =
+          half <= threads_ &&
+          ceil_div(half, threads_ / half) * storage_bytes(dtype) <= kMostBytesOfMovingCells;
+      function = strf("rp_{}_jacobi<{}>", moves ? "moving" : "two_sided", threads_);
       arguments.push_back(expr("(RpRotation<{}>*){}", register_type(dtype),
                                writer_.allocate_shared(dtype, columns_)));
     } else if (kind_ == Factorization::kOneSidedJacobi) {
@@ -170,19 +202,18 @@ class FactorizeStage {
 
   void store(const Value* output) {
     const DType dtype = output->type.dtype;
-    const int64_t count = output->type.elements() / stack_.dims[0];
-    writer_.strided_loop(
-        writer_.thread(), threads_, count, kLoadsTogether, [&](const std::vector<Place>& places) {
-          for (const Place& place : places) {
-            code_.when(place.valid, [&] {
-              code_.store(
-                  writer_.emitter.output_pointer(output), dtype,
-                  {writer_.tile() * count + place.position},
-                  {code_.snapshot(register_type(dtype),
-                                  cell(output->index, output->type.dims[2], place.position))});
-            });
-          }
+    const int64_t rows = output->type.dims[1];
+    const int64_t columns = output->type.dims[2];
+    for_cells(rows, columns, kLoadsTogether, [&](const auto& cells) {
+      for (const Cell& cell : cells) {
+        code_.when(cell.valid, [&] {
+          code_.store(
+              writer_.emitter.output_pointer(output), dtype,
+              {(writer_.tile() * rows + cell.row) * columns + cell.column},
+              {code_.snapshot(register_type(dtype), in_shared(output->index, columns, cell))});
         });
+      }
+    });
   }
 
   StageWriter& writer_;
