@@ -28,7 +28,10 @@ bool is_thin(const Side& lhs, const Side& rhs) {
       lhs.size(lhs.batch) * std::max(sides[0], sides[1]) > kMostThinProducts / kThinSide) {
     return true;
   }
-  return thinnest > kMostFusedDepth && thinnest < kThinSide &&
+  // No generated contraction takes these, and a library's call would be most of their time.
+  const bool is_for_a_library = lhs.value->type.dtype == DType::kF32 && lhs.size(lhs.batch) > 1 &&
+                                (sides[1] == thinnest || !stores_contracted_last(lhs));
+  return (thinnest > kMostFusedDepth || is_for_a_library) && thinnest < kThinSide &&
          product(sides) > kMostFusedProducts &&
          product(sides) <= kMostThinProducts / std::max<int64_t>(lhs.size(lhs.batch), 1);
 }
@@ -204,7 +207,7 @@ bool is_better_tiled(const Side& lhs, const Side& rhs, const std::optional<Matmu
   if (large.value->type.elements() <= costs.elements_of_a_launch()) return false;
   const auto is_odd = [](int64_t side) { return side < kLongestTiledSum / 2 && side % 8 != 0; };
   if (problem->input == DType::kF32 && problem->batch > 1 && is_odd(problem->m) &&
-      is_odd(problem->n) && is_odd(problem->k)) {
+      is_odd(problem->n) && problem->k < kLongestTiledSum && problem->k % 8 != 0) {
     return true;
   }
   // A generated contraction reads an rhs in any layout, and an lhs whose rows are the sums.

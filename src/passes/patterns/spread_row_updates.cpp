@@ -10,6 +10,8 @@ namespace reprise::passes {
 namespace {
 
 constexpr int kMostIndexSteps = 8;
+// Such as a policy's actions. Comparing them all is less work than a scatter's own launch.
+constexpr int64_t kFewChoices = 32;
 
 // The one element that a scatter updates in each row along an axis.
 struct RowPlaces {
@@ -107,10 +109,11 @@ void spread_row_updates(Region& body, const CostModel& costs) {
   rewrite(body, [&](Builder& builder, Op& op) -> std::optional<Values> {
     const std::optional<RowPlaces> found = row_places(op);
     if (!found) return std::nullopt;
-    // Filling a small tensor costs no more than a launch.
-    if (2 * op.result()->type.elements() < costs.elements_of_a_launch()) return std::nullopt;
     const Dims& dims = op.result()->type.dims;
     const int64_t axis = found->axis;
+    // Filling a small tensor costs no more than a launch.
+    if (dims[axis] > kFewChoices && 2 * product(dims) < costs.elements_of_a_launch())
+      return std::nullopt;
     const Dims others = other_axes(std::ssize(dims), {axis});
     const Dims rows = pick(dims, others);
     const bool is_narrow = op.operands[1]->type.dtype == DType::kI32 &&
