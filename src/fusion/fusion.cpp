@@ -21,6 +21,8 @@ constexpr int64_t kMostStageCost = 1200;
 constexpr size_t kMostStageOps = 128;
 constexpr size_t kMostStagePointers = 160;
 constexpr size_t kMostStageReductions = 6;
+// In a loop kernel, they may be the components of one short axis.
+constexpr size_t kMostReductionsOnChip = 18;
 // How many of a value's latest readers are tried as siblings.
 constexpr size_t kSiblingsTried = 4;
 constexpr int64_t kTinyStage = 32;
@@ -60,8 +62,8 @@ Step::Origin origin_of(const Step& choice, size_t result) {
 // stage, whether one uses the other or both read the same input.
 class RegionFuser {
  public:
-  RegionFuser(const Region& region, const ValueSet& stored, int64_t small_stage)
-      : region_(region), stored_(stored), small_stage_(small_stage) {}
+  RegionFuser(const Region& region, const ValueSet& stored, const FusionOptions& options)
+      : region_(region), stored_(stored), options_(options) {}
 
   Steps fuse() {
     for (const auto& op : region_.ops) {
@@ -120,8 +122,7 @@ class RegionFuser {
       add_once(step.reads, seen, storage_of(op.operands[i]));
     }
     for (const Region& region : op.regions) {
-      const Steps& inner =
-          step.regions.emplace_back(RegionFuser(region, stored_, small_stage_).fuse());
+      const Steps& inner = step.regions.emplace_back(RegionFuser(region, stored_, options_).fuse());
       for (const auto& argument : region.arguments) seen.insert(argument.get());
       for (const Step& nested : inner.steps)
         seen.insert(nested.writes.begin(), nested.writes.end());
@@ -157,7 +158,8 @@ class RegionFuser {
     }
     const int id = graph_.add(predecessors);
     producers_[&op] = id;
-    const bool mergeable = !is_thunk(op.kind) && stages::stage_kind(node.fused.kind).merges;
+    const bool mergeable = !is_thunk(op.kind) && stages::stage_kind(node.fused.kind).merges &&
+                           !op.attributes.has("alone");
     groups_.push_back({{id}, node.fused.kind, node.fused.elements, node.fused.shape, mergeable});
     nodes_.push_back(std::move(node));
     if (mergeable) join_neighbours(id, std::move(predecessors));
@@ -183,7 +185,7 @@ class RegionFuser {
     // Counters, flags and fills; and small reductions of one shape.
     const bool is_tiny = fused.kind == stages::Stage::Kind::kMap &&
                          groups_[graph_.find(node)].elements <= kTinyStage;
-    if (is_tiny || (reduces(fused.kind) && fused.elements <= small_stage_)) {
+    if (is_tiny || (reduces(fused.kind) && fused.elements <= options_.small_stage)) {
       const auto [peer, is_first] = peers_.try_emplace(
           {graph_.level(node), fused.elements, is_tiny ? 0 : fused.shape.outer}, node);
       if (!is_first && graph_.level(peer->second) == graph_.level(node))
@@ -249,14 +251,16 @@ class RegionFuser {
       for (const Read& read : fused.reads) pointers.insert(read.value);
       for (const auto& result : fused.op->results) pointers.insert(result.get());
     }
-    if (cost + cost_per_result > kMostStageCost || reductions > kMostStageReductions ||
+    if (cost + cost_per_result > kMostStageCost ||
+        reductions > (options_.on_chip ? kMostReductionsOnChip : kMostStageReductions) ||
         pointers.size() > kMostStagePointers) {
       return false;
     }
     // A reduction reads no tiles, and every thread of a row repeats the work on its results.
     const bool repeats_much =
         group.kind == stages::Stage::Kind::kRowReduce && cost_per_result > 4 * cost + 64;
-    return !reduces(group.kind) || group.elements <= small_stage_ || !(reorders || repeats_much);
+    return !reduces(group.kind) || group.elements <= options_.small_stage ||
+           !(reorders || repeats_much);
   }
 
   stages::Stage make_stage(const Group& group) {
@@ -302,7 +306,7 @@ class RegionFuser {
 
   const Region& region_;
   const ValueSet& stored_;
-  int64_t small_stage_;
+  const FusionOptions& options_;
   std::vector<Node> nodes_;
   // By the node that stands for the group.
   std::vector<Group> groups_;
@@ -316,6 +320,7 @@ class RegionFuser {
 };
 
 void pack_siblings(Steps& steps) {
+  pack_lone_gathers(steps);
   pack_around_streamed_dots(steps);
   pack_sibling_updates(steps.steps);
   for (Step& step : steps.steps) {
@@ -327,7 +332,7 @@ void pack_siblings(Steps& steps) {
 
 FusedProgram fuse(const Region& body, const FusionOptions& options) {
   StoredValues stored = choose_stored_values(body, options);
-  Steps entry = RegionFuser(body, stored.values, options.small_stage).fuse();
+  Steps entry = RegionFuser(body, stored.values, options).fuse();
   if (!options.on_chip) {
     pack_independent_maps(entry.steps);
     pack_siblings(entry);

@@ -96,6 +96,7 @@ void pack_by_level(Steps& region,
         absorb(steps[entry->second], std::move(unpacked[i]));
         continue;
       }
+      entry->second = steps.size();
     }
     steps.push_back(std::move(unpacked[i]));
   }
@@ -128,6 +129,16 @@ void pack_independent_maps(std::vector<Step>& steps) {
     if (packable) pack = steps.size();
     steps.push_back(std::move(step));
   }
+}
+
+void pack_lone_gathers(Steps& region) {
+  const auto is_alone = [](const Step& step) {
+    return step.op == nullptr && step.stages[0].ops[0]->attributes.has("alone");
+  };
+  if (std::ranges::none_of(region.steps, is_alone)) return;
+  pack_by_level(region, [&](const Step& step, const Step* /*latest*/) {
+    return is_alone(step) ? std::optional(PackKey()) : std::nullopt;
+  });
 }
 
 void pack_sibling_updates(std::vector<Step>& steps) {

@@ -11,6 +11,9 @@ namespace reprise::fusion {
 // users do not wait for the last.
 void pack_independent_maps(std::vector<Step>& steps);
 
+// Gathers that share no stage, such as those of a vector's components, share a launch.
+void pack_lone_gathers(Steps& region);
+
 // So do small updates in place that wait for the same steps, such as those of a decoder's keys and
 // values.
 void pack_sibling_updates(std::vector<Step>& steps);

@@ -23,6 +23,8 @@ constexpr size_t kMostLeaves = 64;
 // A contraction evaluates each operand many times over: rhs at least while earlier kernels run.
 constexpr int64_t kMostLhsCost = 6;
 constexpr int64_t kMostRhsCost = 24;
+constexpr int64_t kMostFactorizedCost = 64;
+constexpr size_t kManyPieces = 4;
 
 bool is_tensor_core_product(OpKind kind) {
   return kind == OpKind::kContraction || kind == OpKind::kStreamedDot ||
@@ -47,6 +49,8 @@ struct Demand {
 struct Expression {
   int64_t cost = 0;
   ValueList leaves;
+  // Over a long window, of which `cost` counts one element.
+  bool has_loop = false;
 };
 
 // Storing the operand of such an op is never worse than storing its result.
@@ -58,7 +62,7 @@ bool is_free(const Op& op) {
 bool is_always_stored(const Op& op) {
   return is_thunk(op.kind) || stages::own_stage_of(op.kind) || op.results.size() > 1 ||
          stages::is_constant_data(op.result()) || parallel_reduction(op) ||
-         op.attributes.has("held");
+         op.attributes.has("held") || op.attributes.has("alone");
 }
 
 // How many elements of an operand the op evaluates.
@@ -172,6 +176,8 @@ class Chooser {
       if (op->kind == OpKind::kScanPieces &&
           op->operands[0]->type.elements() <= options_.small_stage)
         store_what_is_dear_to_repeat(op->operands[0], kMostLhsCost);
+      if (op->kind == OpKind::kConcatenate) store_pieces_with_their_inputs(*op);
+      if (op->kind == OpKind::kFactorize) store_dear_pieces(op->operands[0]);
       if (op->kind == OpKind::kStreamedDot) {
         const int64_t operands_of_a_matrix = 1 + StreamedDot::of(*op).tables();
         for (int64_t i = 0; i < std::ssize(op->operands); ++i) {
@@ -212,6 +218,7 @@ class Chooser {
     for (const Value* operand : evaluations_by(op)) {
       const Expression part = expression_of(operand);
       sum.cost += part.cost;
+      sum.has_loop |= part.has_loop;
       for (const Value* leaf : part.leaves) {
         if (std::find(sum.leaves.begin(), sum.leaves.end(), leaf) == sum.leaves.end()) {
           sum.leaves.push_back(leaf);
@@ -220,6 +227,7 @@ class Chooser {
     }
     const int64_t copies = parallel_reduction(op) ? 1 : stages::unrolled_copies(op);
     sum.cost = (sum.cost + stages::op_cost(op)) * copies;
+    sum.has_loop |= copies < stages::window_size(op);
     return sum;
   }
 
@@ -279,6 +287,36 @@ class Chooser {
     };
     if (expression.cost > affordable || std::ranges::any_of(expression.leaves, has_stage)) {
       store(operand);
+    }
+  }
+
+  // A factorization has few threads, and gives a whole right-hand side to one of them.
+  void store_dear_pieces(const Value* operand) {
+    const Expression expression = expression_of(operand);
+    if (expression.cost <= kMostFactorizedCost && !expression.has_loop) return;
+    const Op& op = *operand->op;
+    if (!is_view(op.kind) && op.kind != OpKind::kConcatenate) return store(operand);
+    for (const Value* piece : op.operands) store_dear_pieces(piece);
+  }
+
+  // A warp goes through the branches of many short pieces one by one, and waits for the loads of
+  // each that computes. A piece that can share the stage of what it reads is better stored there.
+  void store_pieces_with_their_inputs(const Op& concatenation) {
+    if (options_.on_chip || concatenation.operands.size() < kManyPieces ||
+        concatenation.result()->type.elements() > options_.small_stage) {
+      return;
+    }
+    for (const Value* operand : concatenation.operands) {
+      const Value* piece = core_of(operand);
+      if (is_stored(piece) || !has_trait(piece->op->kind, kElementwise)) continue;
+      const auto is_its_input = [&](const Value* leaf) {
+        return leaf->op != nullptr && has_trait(leaf->op->kind, kElementwise) &&
+               leaf->type.elements() == piece->type.elements();
+      };
+      if (std::ranges::none_of(expression_of(piece).leaves, is_its_input)) continue;
+      store(piece);
+      for (; operand != piece; operand = operand->op->operands[0])
+        expressions_[operand] = {1, {piece}};
     }
   }
 

@@ -15,6 +15,23 @@ void hide_constants(Region& body);
 // Afterwards only constants and control flow have empty results.
 void simplify(Region& body);
 
+// Small integer tables that scatters, sums and sorts make of positions, as `repeat` does, become
+// constants. So do a scatter's indices, if they follow from positions.
+void fold_tables(Region& body);
+
+// A scatter of rows to constant places, few to each, becomes gathers, which fuse.
+void gather_instead_of_scattering(Region& body, const CostModel& costs);
+
+// Maps in front of transposes are done in the order that those give, if none is then done twice.
+// So they can share a stage with the maps behind. For a body without dead code.
+void lift_transposes(Region& body);
+
+// A constant gather of concatenations of such gathers, as a walk over a tree of bodies leaves them,
+// becomes one gather of one concatenation. So no load waits for the table of another. One of
+// many pieces is marked `alone`, and shares no stage: a thread would go through the branches of
+// each in turn.
+void compose_moves(Region& body);
+
 void eliminate_common_subexpressions(Region& body);
 
 // Also drops unused carries of loops and unused results of cases.
@@ -112,7 +129,7 @@ void join_streamed_dots(Region& body, const Machine& machine);
 // first divided so that several rows add up, becomes a gather by its inverse, without atomics.
 void invert_permutations(Region& body);
 
-// A scatter of one element into each row of a large fill, as in the gradient of a cross-entropy,
+// A scatter of one element into each row of a fill, as in the gradient of a cross-entropy,
 // becomes a comparison with an iota, which fuses.
 void spread_row_updates(Region& body, const CostModel& costs);
 

@@ -102,22 +102,6 @@ class Interpreter {
     return results;
   }
 
- private:
-  Arrays look_up(const Values& values) const {
-    Arrays arrays;
-    arrays.reserve(values.size());
-    for (const Value* value : values) arrays.push_back(values_.at(value));
-    return arrays;
-  }
-
-  void step(const Op& op) {
-    Arrays operands = look_up(op.operands);
-    if (hooks_.before && body_depth_ == 0) hooks_.before(op, operands);
-    Arrays results = evaluate(op, std::move(operands));
-    if (hooks_.after && body_depth_ == 0) hooks_.after(op, results);
-    for (size_t i = 0; i < results.size(); ++i) values_[op.result(i)] = std::move(results[i]);
-  }
-
   Arrays evaluate(const Op& op, Arrays operands) {
     switch (op.kind) {
       case OpKind::kCall:
@@ -149,6 +133,22 @@ class Interpreter {
       default:
         return has_own_rule(op) ? interpret_op(op, operands) : expand(op, std::move(operands));
     }
+  }
+
+ private:
+  Arrays look_up(const Values& values) const {
+    Arrays arrays;
+    arrays.reserve(values.size());
+    for (const Value* value : values) arrays.push_back(values_.at(value));
+    return arrays;
+  }
+
+  void step(const Op& op) {
+    Arrays operands = look_up(op.operands);
+    if (hooks_.before && body_depth_ == 0) hooks_.before(op, operands);
+    Arrays results = evaluate(op, std::move(operands));
+    if (hooks_.after && body_depth_ == 0) hooks_.after(op, results);
+    for (size_t i = 0; i < results.size(); ++i) values_[op.result(i)] = std::move(results[i]);
   }
 
   Arrays expand(const Op& op, Arrays operands) {
@@ -263,6 +263,10 @@ std::vector<Array> interpret(const Module& module, const std::vector<Array>& arg
 std::vector<Array> interpret_op(const Op& op, const std::vector<Array>& operands) {
   if (op.kind == OpKind::kOptimizationBarrier) return operands;
   if (op.kind == OpKind::kTopK) return top_k(op, operands[0]);
+  if (op.kind == OpKind::kReduce || op.kind == OpKind::kReduceWindow ||
+      op.kind == OpKind::kScatter || op.kind == OpKind::kSort) {
+    return Interpreter(Module(), {}).evaluate(op, operands);
+  }
   return {evaluate_single(op, operands)};
 }
 

@@ -22,7 +22,7 @@ struct InterpreterHooks {
 std::vector<Array> interpret(const Module& module, const std::vector<Array>& arguments,
                              const InterpreterHooks& hooks = {});
 
-// Evaluates one op that has no regions and is no call.
+// Evaluates one op that is no call and no control flow. Its regions must capture nothing.
 std::vector<Array> interpret_op(const Op& op, const std::vector<Array>& operands);
 
 }  // namespace reprise::reference
