@@ -89,15 +89,9 @@ std::optional<Plan> plan_of(const Lowering& lowered, const LibraryChoices& choic
   return plan;
 }
 
-}  // namespace
-
-std::vector<std::string_view> pass_names() {
-  std::vector<std::string_view> names;
-  for (const Pass& pass : pipeline()) names.push_back(pass.name);
-  return names;
-}
-
-Plan compile(const Module& module, Target& target, const CompileOptions& options) {
+// `start` makes what the passes from `first_pass` on begin with.
+Plan compile_from(size_t first_pass, const std::function<void(Lowering&)>& start,
+                  const Module& module, Target& target, const CompileOptions& options) {
   const DebugOptions debug = DebugOptions::from_environment();
   CompileOptions settled = options;
   if (options.loop_rung == LoopRung::kAuto) settled.loop_rung = debug.loop_rung;
@@ -116,7 +110,8 @@ Plan compile(const Module& module, Target& target, const CompileOptions& options
   // These end: a library call without an algorithm, or a contraction that has lost, does not recur.
   for (;;) {
     Lowering early{module, target, settled, contractions};
-    run(pipeline().first(passes_before_matmuls()), early);
+    start(early);
+    run(pipeline().first(passes_before_matmuls()).subspan(first_pass), early);
     contractions.note_early_choices();
     // A matmul that goes to the library changes only the last passes, so loops are not searched
     // again. A convolution takes its epilogue before that.
@@ -129,6 +124,28 @@ Plan compile(const Module& module, Target& target, const CompileOptions& options
       if (std::optional<Plan> plan = plan_of(lowering, choices, clock)) return std::move(*plan);
     } while (contractions.early_choices_stand());
   }
+}
+
+}  // namespace
+
+std::vector<std::string_view> pass_names() {
+  std::vector<std::string_view> names;
+  for (const Pass& pass : pipeline()) names.push_back(pass.name);
+  return names;
+}
+
+Plan compile(const Module& module, Target& target, const CompileOptions& options) {
+  return compile_from(
+      0, [](Lowering& /*empty*/) {}, module, target, options);
+}
+
+Plan compile_around_loop_kernels(const Module& module, const std::vector<Kernel>& loop_kernels,
+                                 Target& target, const CompileOptions& options) {
+  const auto start = [&](Lowering& lowering) {
+    lowering.body = clone_region(module.entry().body);
+    lowering.loop_kernels = loop_kernels;
+  };
+  return compile_from(passes_through_loop_kernels(), start, module, target, options);
 }
 
 }  // namespace reprise::compiler

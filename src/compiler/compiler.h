@@ -45,4 +45,8 @@ std::vector<std::string_view> pass_names();
 // Compiles a verified module's entry function.
 Plan compile(const Module& module, Target& target, const CompileOptions& options = {});
 
+// For an entry function that has been through the passes up to make_loop_kernels, which gave these.
+Plan compile_around_loop_kernels(const Module& module, const std::vector<Kernel>& loop_kernels,
+                                 Target& target, const CompileOptions& options);
+
 }  // namespace reprise::compiler

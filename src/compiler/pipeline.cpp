@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "compiler/attention_trial.h"
 #include "compiler/loops/loop_kernels.h"
+#include "compiler/unrolled_axes.h"
 #include "index/op_maps.h"
 #include "ir/queries.h"
 #include "passes/cleanup/inline_calls.h"
@@ -147,9 +148,9 @@ void form_loop_kernels(Lowering& it) {
     }
     body = std::move(inner.body);
   };
-  it.loop_kernels =
-      make_loop_kernels(it.body, {it.target, lower, it.options.loop_rung,
-                                  it.options.contractions == Contractions::kGenerated});
+  it.loop_kernels = make_loop_kernels(
+      it.body, {it.target, lower, it.options.loop_rung,
+                it.options.contractions == Contractions::kGenerated, it.options.deterministic});
 }
 
 constexpr Pass in_loop_kernels_too(Pass pass) { return {pass.name, pass.run, true}; }
@@ -177,6 +178,7 @@ constexpr std::array kPipeline{
     REPRISE_PASS(quieten_loops, it.target.machine()),
     REPRISE_PASS(batch_feeds),
     REPRISE_PASS(pack_nibbles, it.options.packs_signature),  // Once loops capture their weights.
+    REPRISE_PASS_IF(it.options.fold_constants, fold_tables),
     REPRISE_PASS(hoist_invariants),  // While dots and convolutions are still single ops.
     REPRISE_PASS(clean_up),
     REPRISE_PASS(check_scalar_regions, it.module),
@@ -186,6 +188,7 @@ constexpr std::array kPipeline{
     REPRISE_PASS(simplify),  // Folds the conversions of initial values, which the next two read.
     REPRISE_PASS(lower_scans, it.target.machine()),
     REPRISE_PASS(update_instead_of_scattering),
+    REPRISE_PASS(gather_instead_of_scattering, it.target.costs()),
     REPRISE_PASS(defer_sums, it.target.costs()),
     REPRISE_PASS(eliminate_dead_code),
     REPRISE_PASS(batch_sliced_products, it.target.costs()),
@@ -231,6 +234,7 @@ constexpr std::array kPipeline{
     REPRISE_PASS(fuse_pairwise_reductions, it.target.costs()),
     REPRISE_PASS(read_in_stored_order, it.target.costs()),
     REPRISE_PASS(lay_out_scatters, it.target),
+    REPRISE_PASS(unroll_short_axes, it.target),
     REPRISE_PASS(clean_up),
     REPRISE_PASS(fuse_fp8_scales, it.target),
     REPRISE_PASS(eliminate_dead_code),
@@ -259,6 +263,10 @@ constexpr std::array kPipeline{
 }  // namespace
 
 std::span<const Pass> pipeline() { return kPipeline; }
+
+size_t passes_through_loop_kernels() {
+  return std::ranges::find(kPipeline, &form_loop_kernels, &Pass::run) + 1 - kPipeline.begin();
+}
 
 size_t passes_before_matmuls() {
   return std::ranges::find(kPipeline, &split_sums_of_matmuls, &Pass::run) - kPipeline.begin();

@@ -42,5 +42,6 @@ struct Pass {
 std::span<const Pass> pipeline();
 // How many of its passes come before any choice between a generated matmul and a library's.
 size_t passes_before_matmuls();
+size_t passes_through_loop_kernels();
 
 }  // namespace reprise::compiler

@@ -126,6 +126,8 @@ AxisSource axis_source(const Op& op, int64_t axis, size_t operand) {
       return same_if(attributes.integer("dimension") != axis);
     case OpKind::kPart:
       return same_if(attributes.integer("axis") != axis);
+    case OpKind::kRoll:
+      return row_of(axis, 1, attributes.integer("axis") == axis ? attributes.integer("shift") : 0);
     case OpKind::kDynamicSlice:
       return same_if(is_as_long(0));
     case OpKind::kDynamicUpdateSlice:
@@ -179,6 +181,8 @@ Attributes with_rows(const Op& op, int64_t axis, int64_t rows) {
   } else if (op.kind == OpKind::kPad) {
     set_entry(attributes, "edge_padding_low", axis, 0);
     set_entry(attributes, "edge_padding_high", axis, 0);
+  } else if (op.kind == OpKind::kRoll && op.attributes.integer("axis") == axis) {
+    attributes.set("shift", int64_t{0});
   } else if (op.kind == OpKind::kDynamicSlice ||
              (op.kind == OpKind::kGather && contains(window_placement(op).window_axes, axis))) {
     set_entry(attributes, "slice_sizes", axis_source(op, axis, 0).axis, rows);

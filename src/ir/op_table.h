@@ -188,6 +188,7 @@ inline constexpr int kMathMap = kRealMathMap | kOnComplex;
   X(kPipelinedDot, "reprise.pipelined_dot", kVariadic, kInternal) \
   X(kRadixCount, "reprise.radix_count", kVariadic, kInternal) \
   X(kRadixMove, "reprise.radix_move", kVariadic, kInternal) \
+  X(kRoll, "reprise.roll", 1, kInternal) \
   X(kRoutine, "reprise.routine", kVariadic, kInternal) \
   X(kScanPieces, "reprise.scan_pieces", kVariadic, kInternal) \
   X(kShare, "reprise.share", 1, kInternal) \

@@ -17,10 +17,10 @@ using Definition = Statement::Define::Kind;
 
 // Loops look at the cancel flag this often, unless they are known to end sooner.
 constexpr double kTurnsBetweenLooks = 1024;
+constexpr double kMostUnrolledInstructions = 512;
+constexpr int64_t kMostTurnsTogether = 8;
 // Each barrier and exchange has cache lines of its own.
 constexpr int64_t kLineWords = 32;
-// A multiprocessor issues instructions for so many warps at once.
-constexpr int kSchedulers = 4;
 // Each read of the cancel flag takes about a microsecond. So many, once a millisecond, cost 1%.
 constexpr int64_t kMostReadersOfTheFlag = 8;
 
@@ -166,6 +166,10 @@ class Assembler {
     for (const int64_t level : geometry_.level_order) {
       stride /= geometry_.lane_parts[level];
       parts[level] = expr("(i32)((u32)group / {}u % {}u)", stride, geometry_.lane_parts[level]);
+      if (geometry_.lane_spans[level] == 1) continue;
+      const Expr first =
+          code_.snapshot("i32", expr("{} * {}", parts[level], geometry_.lane_spans[level]));
+      parts[level] = expr("{0} < {1} ? {0} : {1}", first, geometry_.last_parts[level]);
     }
     parts.push_back(expr("(i32)((u32)block % {}u)", geometry_.blocks));
     constant("RpPlace", "place", expr("{{{{{}}}}}", listed(parts)));
@@ -258,7 +262,8 @@ class Assembler {
       case Task::Kind::kLoop:
         return write_loop(task);
       case Task::Kind::kLeaveUnless:
-        return code_.leave_if(expr("!*{}", pointer(task.reads[0])));
+        return code_.leave_if(task.trip_count ? expr("{}++ == {}", turns_taken_, *task.trip_count)
+                                              : expr("!*{}", pointer(task.reads[0])));
       case Task::Kind::kCase:
         return write_branches(task, code_.snapshot("i32", expr("*{}", pointer(task.reads[0]))), 0);
       case Task::Kind::kBlocks:
@@ -294,6 +299,11 @@ class Assembler {
                                                : expr("{}", functions_.name_of(*task.code)));
   }
 
+  static Expr is_among(const Task& task, int64_t threads) {
+    if (task.first_thread == 0) return expr("worker.thread < {}", threads);
+    return expr("(u32)(worker.thread - {}) < {}u", task.first_thread, threads);
+  }
+
   // Of a stage or an early function, for each tile that the team has.
   void write_calls(const Task& task, const Expr& callee) {
     const StageCode& stage = *task.code;
@@ -303,15 +313,17 @@ class Assembler {
     for (const int storage : task.reads) pointers.push_back(pointer(storage));
     for (const int storage : task.writes) pointers.push_back(pointer(storage));
     const int64_t scratch = task.scratch ? program_.storages[*task.scratch].place : 0;
+    const Expr worker =
+        task.first_thread > 0 ? expr("rp_from_thread(worker, {})", task.first_thread) : "worker";
     const auto call = [&](const Expr& tile) {
-      Exprs arguments = {scratch > 0 ? expr("rp_with_shared(worker, {})", scratch) : "worker"};
+      Exprs arguments = {scratch > 0 ? expr("rp_with_shared({}, {})", worker, scratch) : worker};
       if (program_.is_persistent) arguments.emplace_back("place");
       arguments.push_back(tile);
       arguments.insert(arguments.end(), pointers.begin(), pointers.end());
       code_.call(expr("{}({})", callee, listed(arguments)));
     };
     const bool all_take_part = task.is_repeated || stage.threads == geometry_.threads;
-    code_.when(all_take_part ? "" : expr("worker.thread < {}", stage.threads), [&] {
+    code_.when(all_take_part ? "" : is_among(task, stage.threads), [&] {
       // A stage with fewer tiles than blocks is repeated by neighbouring blocks.
       if (!program_.is_persistent && stage.tiles <= own_blocks_)
         return call(expr("{} / {}", kOwnBlock, own_blocks_ / stage.tiles));
@@ -349,7 +361,10 @@ class Assembler {
       return code_.loop(
           count, [&](const Index& i) { copy(code_.value_of(i)); }, Unroll::kWhole);
     }
-    if (count == 1) return code_.when("worker.thread == 0", [&] { copy("0"); });
+    if (count <= geometry_.threads) {
+      return code_.when(is_among(task, count),
+                        [&] { copy(expr("worker.thread - {}", task.first_thread)); });
+    }
     const Expr i = code_.variable("i32", "worker.thread");
     code_.loop_while(expr("{} < {}", i, count), 1, [&] {
       copy(i);
@@ -376,20 +391,42 @@ class Assembler {
     wait(Task::Wait::kTeam);
   }
 
+  // For a thread's turn of a few instructions, the loop's own would be a large share.
+  int64_t turns_together(const Task& loop) const {
+    if (geometry_.scope != Scope::kThread || !loop.trip_count) return 1;
+    double instructions = 0;
+    for (const Task& task : loop.bodies[0]) {
+      if (!task.bodies.empty() || (task.code != nullptr && task.code->has_loops)) return 1;
+      if (task.kind == Task::Kind::kStage) instructions += task.code->instructions;
+    }
+    const auto fitting = static_cast<int64_t>(kMostUnrolledInstructions / (instructions + 1));
+    return std::max<int64_t>(std::min({fitting, kMostTurnsTogether, *loop.trip_count / 4}), 1);
+  }
+
   void write_loop(const Task& task) {
-    const auto turn = [&] {
+    const auto take_turns = [&](int64_t count, Unroll unroll) {
+      code_.loop(
+          count, [&](const Index& /*turn*/) { write_tasks(task.bodies[0]); }, unroll);
+    };
+    const int64_t together = turns_together(task);
+    const auto step = [&] {
       if (most_turns(task) > kTurnsBetweenLooks) {
-        code_.assign("turns", expr("turns + {:.0f}", 1 + unwatched_turns(task.bodies[0])));
+        const double turns = static_cast<double>(together) + unwatched_turns(task.bodies[0]);
+        code_.assign("turns", expr("turns + {:.0f}", turns));
         code_.when(expr("turns >= {:.0f}", kTurnsBetweenLooks), [&] {
           code_.assign("turns", "0");
           leave_if_cancelled();
         });
       }
-      write_tasks(task.bodies[0]);
+      take_turns(together, Unroll::kWhole);
     };
-    if (!task.trip_count) return code_.loop_while({}, 1, turn, Unroll::kNever);
+    if (!task.trip_count) {
+      if (task.bodies[0][0].trip_count) turns_taken_ = code_.variable("i32", "0");
+      return code_.loop_while({}, 1, step, Unroll::kNever);
+    }
     code_.loop(
-        *task.trip_count, [&](const Index& /*turn*/) { turn(); }, Unroll::kNever);
+        *task.trip_count / together, [&](const Index& /*step*/) { step(); }, Unroll::kNever);
+    take_turns(*task.trip_count % together, Unroll::kNever);
   }
 
   void write_branches(const Task& task, const Expr& index, size_t first) {
@@ -409,6 +446,8 @@ class Assembler {
   std::vector<int64_t> first_cell_words_;
   // In the scratch, after that of the groups.
   std::optional<int64_t> relay_place_;
+  // Of the latest loop whose test is a count.
+  Expr turns_taken_;
   // Of the latest kBlocks task.
   int64_t own_blocks_ = 0;
   int64_t end_block_ = 0;

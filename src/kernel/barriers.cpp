@@ -2,21 +2,13 @@
 #include <set>
 #include <utility>
 
+#include "kernel/accesses.h"
 #include "kernel/program.h"
 
 namespace reprise::kernel {
 namespace {
 
 using Home = Storage::Home;
-
-struct Access {
-  int storage;
-  bool writes;
-  // If not 0, each thread touches only the elements that are its own at this run length.
-  int64_t run_length;
-
-  auto operator<=>(const Access&) const = default;  // NOLINT(modernize-use-nullptr)
-};
 
 // What some thread of the block may still be doing.
 using Pending = std::set<Access>;
@@ -51,7 +43,7 @@ class BarrierPlacer {
   // Barriers are only ever added, so one more pass over a loop sees all that can reach its start.
   Pending place_block_barriers(Tasks& tasks, Pending pending) {
     for (Task& task : tasks) {
-      const std::vector<Access> accesses = accesses_of(task);
+      const std::vector<Access> accesses = accesses_of(task, storages_);
       if (task.wait == Task::Wait::kNothing && conflicts(accesses, pending)) {
         task.wait = Task::Wait::kBlock;
       }
@@ -68,7 +60,7 @@ class BarrierPlacer {
         } else {
           pending.merge(at_end);
           if (body[0].wait != Task::Wait::kNothing) pending.clear();
-          for (const Access& test : accesses_of(body[0])) pending.insert(test);
+          for (const Access& test : accesses_of(body[0], storages_)) pending.insert(test);
         }
       } else if (task.kind == Task::Kind::kCase) {
         Pending after;
@@ -90,30 +82,9 @@ class BarrierPlacer {
     return found;
   }
 
-  std::vector<Access> accesses_of(const Task& task) const {
-    const auto run_length = [&](size_t parameter) -> int64_t {
-      if (task.is_repeated) return 0;
-      if (task.kind == Task::Kind::kCopy) return 1;
-      return task.kind == Task::Kind::kStage && task.code->parameters[parameter].is_in_lockstep
-                 ? task.code->run_length
-                 : 0;
-    };
-    std::vector<Access> accesses;
-    for (const int read : task.reads)
-      accesses.push_back({read, false, run_length(accesses.size())});
-    for (const int write : task.writes)
-      accesses.push_back({write, true, run_length(accesses.size())});
-    if (task.scratch) accesses.push_back({*task.scratch, true, 0});
-    std::erase_if(accesses, [&](const Access& access) {
-      const Home home = storages_[access.storage].home;
-      return home == Home::kPrivate || home == Home::kExchange;
-    });
-    return accesses;
-  }
-
   bool conflicts(const Access& a, const Access& b) const {
     if (!a.writes && !b.writes) return false;
-    if (a.storage == b.storage) return a.run_length == 0 || a.run_length != b.run_length;
+    if (a.storage == b.storage) return !a.is_in_step_with(b);
     const Storage& x = storages_[a.storage];
     const Storage& y = storages_[b.storage];
     return x.home == Home::kShared && y.home == Home::kShared &&
@@ -130,6 +101,27 @@ class BarrierPlacer {
 };
 
 }  // namespace
+
+std::vector<Access> accesses_of(const Task& task, const std::vector<Storage>& storages) {
+  const auto run_length = [&](size_t parameter) -> int64_t {
+    if (task.is_repeated) return 0;
+    if (task.kind == Task::Kind::kCopy) return 1;
+    return task.kind == Task::Kind::kStage && task.code->parameters[parameter].is_in_lockstep
+               ? task.code->run_length
+               : 0;
+  };
+  std::vector<Access> accesses;
+  for (const int read : task.reads)
+    accesses.push_back({read, false, run_length(accesses.size()), task.first_thread});
+  for (const int write : task.writes)
+    accesses.push_back({write, true, run_length(accesses.size()), task.first_thread});
+  if (task.scratch) accesses.push_back({*task.scratch, true});
+  std::erase_if(accesses, [&](const Access& access) {
+    const Home home = storages[access.storage].home;
+    return home == Home::kPrivate || home == Home::kExchange;
+  });
+  return accesses;
+}
 
 void place_barriers(KernelProgram& program) {
   if (program.geometry.scope == Scope::kThread) return;

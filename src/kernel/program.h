@@ -28,6 +28,10 @@ struct Geometry {
   // In a persistent kernel, the parts at each level that divides the loop's lanes into groups. Each
   // group has a team.
   Dims lane_parts;
+  // For each level, what the parts' numbers are multiplied by, and the most that this gives. See
+  // passes::Level.
+  Dims lane_spans;
+  Dims last_parts;
   // The levels, from the one whose neighbouring parts lie furthest apart in memory.
   Dims level_order;
   // A team of several blocks divides its group's work at one more level.
@@ -42,7 +46,7 @@ struct Geometry {
 // that no barrier is needed. The storage is [rows][pieces][run].
 struct Pieces {
   // If 0, there is a piece for each block. Else there are two: the block's own, and that of the
-  // block so many further on.
+  // block so many further on, round the ring.
   int64_t neighbour = 0;
   int64_t rows = 1;
   int64_t run = 1;
@@ -99,7 +103,8 @@ struct Task {
   // Storages: a stage's inputs and outputs, or the value that decides a branch.
   std::vector<int> reads;
   std::vector<int> writes;
-  // A loop without one begins with a kLeaveUnless.
+  // A loop without one begins with a kLeaveUnless. If that has one, as in a trial, it takes the
+  // place of the test.
   std::optional<int64_t> trip_count;
   int64_t blocks = 0;
   std::vector<Tasks> bodies;
@@ -110,6 +115,8 @@ struct Task {
   size_t early_function = 0;
   // Whether every thread does all of it, for storages of its own.
   bool is_repeated = false;
+  // Of the block's threads, the one that is the task's first. It starts a warp.
+  int64_t first_thread = 0;
 
   // The passes fill these in: the storage for the stage's own shared memory, and what must happen
   // before it starts.
@@ -152,6 +159,13 @@ void for_each_task(AnyTasks& tasks, const Visit& visit) {
     for (auto& body : task.bodies) for_each_task(body, visit);
   }
 }
+
+// How many of a persistent kernel's threads take part in a stage, a fetch or a copy.
+int64_t threads_of(const Task& task, const KernelProgram& program);
+
+// For a team of one block: brings together the tasks that need no barrier between them, and gives
+// independent ones different warps. More storages are then alive at once.
+void overlap_tasks(KernelProgram& program);
 
 // Gives every storage its place. Reuse can cost a barrier, so shared memory is reused only as far
 // as it must be to stay within `shared_limit`.

@@ -8,6 +8,8 @@
 namespace reprise::kernel {
 
 inline constexpr int kWarpThreads = 32;
+// A multiprocessor issues instructions for so many warps at once.
+inline constexpr int kSchedulers = 4;
 // Of all banks of shared memory.
 inline constexpr int64_t kSharedLineBytes = 128;
 

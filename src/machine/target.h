@@ -40,7 +40,7 @@ struct KernelProblem {
 class Target;
 
 // Ways to compile one small program, of which a larger one is to take the quickest. It is safe to
-// run on any floats.
+// run on any data.
 struct PlanProblem {
   std::string name;
   // Tells it from other problems.
@@ -51,6 +51,8 @@ struct PlanProblem {
   std::vector<std::string> ways;
   // Several threads may call it at once.
   std::function<Plan(const std::string& way, Target& target)> compile;
+  // Or else a last bit may change all that follows, so their results are not compared.
+  bool ways_agree = true;
 };
 
 // In place of a variant's number.

@@ -310,7 +310,8 @@ bool check_lowered(const Checker& check) {
     case OpKind::kWindowSelect: return checked(1, check_window_select);
     case OpKind::kInfeed: case OpKind::kOutfeed: case OpKind::kRecv: case OpKind::kSend:
       return has_token(check.op()) && checked(0, check_feed);
-    case OpKind::kPart: case OpKind::kShare: check.fail("this op belongs inside a loop kernel");
+    case OpKind::kPart: case OpKind::kRoll: case OpKind::kShare:
+      check.fail("this op belongs inside a loop kernel");
     default: return false;
   }
   // clang-format on

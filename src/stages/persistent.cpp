@@ -104,6 +104,7 @@ class StageEmitter {
         if (program_.storages[storages[i]].home >= Home::kShared) site.on_chip.insert(values[i]);
       }
     };
+    site.is_in_place = std::ranges::find_first_of(task.reads, task.writes) != task.reads.end();
     add_homes(stage.inputs, task.reads);
     add_homes(stage.outputs, task.writes);
     const auto fit = stage_kind(stage.kind).fit;
@@ -203,9 +204,18 @@ std::optional<PersistentProgram> complete_persistent(const PersistentProgram& dr
   if (const auto wanted = other_threads(made.program); wanted && !is_thread)
     made = with_threads(*wanted);
   if (other_threads(made.program)) return std::nullopt;
-  lay_out_memory(made.program, shared_limit);
-  place_barriers(made.program);
-  return made;
+  const auto finished = [&](KernelProgram program) {
+    lay_out_memory(program, shared_limit);
+    place_barriers(program);
+    return program;
+  };
+  if (made.program.geometry.scope == Scope::kBlock && made.program.geometry.threads > 1) {
+    KernelProgram overlapped = made.program;
+    overlap_tasks(overlapped);
+    overlapped = finished(std::move(overlapped));
+    if (overlapped.shared_bytes <= shared_limit) return {{std::move(overlapped), made.stages}};
+  }
+  return {{finished(std::move(made.program)), made.stages}};
 }
 
 }  // namespace reprise::stages

@@ -30,6 +30,8 @@ struct Site {
   std::vector<EarlyInputs> early;
   // Whether its copies into shared memory become one more.
   bool copies_early = false;
+  // Whether an output takes the place of an input on chip.
+  bool is_in_place = false;
 
   Scope scope() const {
     return threads == 0 ? Scope::kGrid : threads == 1 ? Scope::kThread : Scope::kBlock;

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <map>
 #include <mutex>
 
@@ -10,6 +11,9 @@ namespace {
 
 // Each way rounds to 16 bits in places of its own, so elements err as much as the largest do.
 constexpr double kToleranceOfWays = 0x1p-5;
+
+// Integers are often indices, which should neither be all alike nor all out of range.
+constexpr int kMostIndexBits = 6;
 
 // No way is known to be right, so the later ones must agree with the first.
 class FirstWayChecker final : public Checker {
@@ -25,6 +29,11 @@ class FirstWayChecker final : public Checker {
  private:
   GuardedBuffers& buffers_;
   std::unique_ptr<Checker> first_;
+};
+
+class NoChecker final : public Checker {
+ public:
+  Verdict check(const std::function<void()>& /*run*/) override { return {}; }
 };
 
 class PlanTask final : public Task {
@@ -61,15 +70,19 @@ class PlanTask final : public Task {
   }
 
   Fixture fixture() const override {
-    Fixture fixture{.outputs = problem_.outputs, .spares = problem_.outputs};
+    Fixture fixture{.outputs = problem_.outputs};
+    if (problem_.ways_agree) fixture.spares = problem_.outputs;
     for (const TensorType& type : problem_.inputs) {
       const Word number = std::ssize(fixture.inputs);
-      fixture.inputs.push_back({strf("input {}", number), type, {.seed = number, .lowest = -1}});
+      Recipe recipe{.seed = number, .lowest = is_float(type.dtype) ? -1 : 0};
+      recipe.mask = (Word{1} << std::clamp(bit_width(type.dtype) - 1, 1, kMostIndexBits)) - 1;
+      fixture.inputs.push_back({strf("input {}", number), type, recipe});
     }
     return fixture;
   }
 
   std::unique_ptr<Checker> checker(GuardedBuffers& buffers) const override {
+    if (!problem_.ways_agree) return std::make_unique<NoChecker>();
     return std::make_unique<FirstWayChecker>(buffers);
   }
 

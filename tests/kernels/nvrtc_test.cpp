@@ -39,8 +39,8 @@ func.func @main(%x: tensor<65536xf32>) -> tensor<65536xf32> {
 // What only a GPU gets: radix sorts, scatters by vectors, warps and private copies, and
 // factorizations in a block.
 constexpr const char* kOperationsOfAGpu = R"(
-func.func @main(%keys: tensor<3000000x$T>, %ids: tensor<300000x1xi32>, %rows: tensor<300000x8x$T>, %large: tensor<90000x8x$T>, %small: tensor<9x8x$T>, %a: tensor<4x20x20x$T>)
-    -> (tensor<3000000x$T>, tensor<90000x8x$T>, tensor<9x8x$T>, tensor<3000000x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4x20x$T>, tensor<4x20x$T>) {
+func.func @main(%keys: tensor<3000000x$T>, %ids: tensor<300000x1xi32>, %rows: tensor<300000x8x$T>, %large: tensor<90000x8x$T>, %small: tensor<9x8x$T>, %a: tensor<4x20x20x$T>, %big: tensor<160x160xf32>)
+    -> (tensor<3000000x$T>, tensor<90000x8x$T>, tensor<9x8x$T>, tensor<3000000x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4x20x$T>, tensor<4x20x$T>, tensor<160x160xf32>) {
   %sorted = "stablehlo.sort"(%keys) <{dimension = 0 : i64}> ({
   ^bb0(%x: tensor<$T>, %y: tensor<$T>):
     %less = stablehlo.compare LT, %x, %y : (tensor<$T>, tensor<$T>) -> tensor<i1>
@@ -57,7 +57,8 @@ func.func @main(%keys: tensor<3000000x$T>, %ids: tensor<300000x1xi32>, %rows: te
   %solved = "stablehlo.triangular_solve"(%a, %a) {left_side = true, lower = true, unit_diagonal = false, transpose_a = #stablehlo<transpose NO_TRANSPOSE>} : (tensor<4x20x20x$T>, tensor<4x20x20x$T>) -> tensor<4x20x20x$T>
   %eigenvalues:3 = stablehlo.custom_call @cusolver_syevd_ffi(%root) {mhlo.backend_config = {lower = true}} : (tensor<4x20x20x$T>) -> (tensor<4x20x20x$T>, tensor<4x20x$T>, tensor<4xi32>)
   %singular:5 = stablehlo.custom_call @cusolver_gesvdj_ffi(%root) {mhlo.backend_config = {compute_uv = false, full_matrices = false}} : (tensor<4x20x20x$T>) -> (tensor<4x20x20x$T>, tensor<4x20x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4xi32>)
-  return %sorted, %wide, %crowded, %single, %root, %lu#0, %eigh#0, %svd#3, %solved, %eigenvalues#1, %singular#1 : tensor<3000000x$T>, tensor<90000x8x$T>, tensor<9x8x$T>, tensor<3000000x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4x20x$T>, tensor<4x20x$T>
+  %vectors:3 = stablehlo.custom_call @cusolver_syevd_ffi(%big) {mhlo.backend_config = {lower = true}} : (tensor<160x160xf32>) -> (tensor<160x160xf32>, tensor<160xf32>, tensor<i32>)
+  return %sorted, %wide, %crowded, %single, %root, %lu#0, %eigh#0, %svd#3, %solved, %eigenvalues#1, %singular#1, %vectors#0 : tensor<3000000x$T>, tensor<90000x8x$T>, tensor<9x8x$T>, tensor<3000000x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4x20x20x$T>, tensor<4x20x$T>, tensor<4x20x$T>, tensor<160x160xf32>
 })";
 
 class CooperativeTarget : public LargeTarget {
@@ -144,8 +145,9 @@ TEST_P(Nvrtc, BuildsSpecialFunctionsInAGrid) {
 
 TEST_P(Nvrtc, BuildsWhatOnlyAGpuGets) {
   for (const char* dtype : {"bf16", "f32", "f64"}) unit_.add_operations_of_a_gpu(dtype);
-  for (const char* call : {"rp_count_in_warp", "RpVector<u16, 8>{", "RpVector<float, 4>{",
-                           "rp_cholesky", "rp_lu", "rp_two_sided_jacobi", "rp_one_sided_jacobi"}) {
+  for (const char* call :
+       {"rp_count_in_warp", "RpVector<u16, 8>{", "RpVector<float, 4>{", "rp_cholesky", "rp_lu",
+        "rp_moving_jacobi", "rp_two_sided_jacobi", "rp_one_sided_jacobi"}) {
     EXPECT_NE(unit_.source().find(call), std::string::npos) << call;
   }
   build();
@@ -199,7 +201,7 @@ TEST(NvrtcSamples, UseEveryKindOfStageAndEveryFunctionOfThePrelude) {
   unit.add_operations_of_a_gpu("f32");
   for (const char* kind : {"map", "rows", "columns", "update", "scatter", "sort", "merge",
                            "radix_move", "factorize", "copies"}) {
-    EXPECT_NE(unit.source().find(std::string("RP_KERNEL(") + kind), std::string::npos) << kind;
+    EXPECT_NE(unit.source().find(std::string("namespace in_") + kind), std::string::npos) << kind;
   }
   // The definitions and the calls within the prelude's part for CUDA.
   // Those for contractions have a test of their own.
@@ -211,6 +213,7 @@ TEST(NvrtcSamples, UseEveryKindOfStageAndEveryFunctionOfThePrelude) {
     ++mentions[it->str()];
   }
   mentions.erase("rp_coarse_exponential");  // See FlashAttentionForNvrtc.
+  mentions.erase("rp_from_thread");         // See Ladder.NvrtcBuildsEachRung.
   EXPECT_FALSE(mentions.empty());
   for (const auto& [name, count] : mentions) {
     EXPECT_TRUE(count > 1 || unit.source().find(name) != std::string::npos) << name;

@@ -2,6 +2,7 @@
 
 #include "device/nvrtc.h"
 #include "formats/programs/stablehlo_text.h"
+#include "loops/random_loop.h"
 #include "loops/samples.h"
 #include "reference/interpreter.h"
 #include "runtime/executable.h"
@@ -42,6 +43,13 @@ TEST(Ladder, HoldsSmallWeightsInOneBlock) {
   EXPECT_THAT(note_for(recurrent_network(32, 64, 50)), StartsWith("one kernel: a block"));
 }
 
+TEST(Ladder, GroupsAPrimeNumberOfLanesAsItsNeighbours) {
+  for (const int64_t lanes : {4096, 4093}) {
+    EXPECT_THAT(note_for(recurrent_network(lanes, 64, 50)),
+                ::testing::ContainsRegex("a block .* each of [0-9]{3} groups"));
+  }
+}
+
 // The inputs' half of the weights is multiplied before the loop, or the rest would not fit.
 TEST(Ladder, SpreadsLargerWeightsOverAClusterWithOneExchange) {
   EXPECT_THAT(note_for(recurrent_network(8, 256, 50)),
@@ -64,6 +72,25 @@ TEST(Ladder, TakesSeveralTurnsOfAStencilForEachExchange) {
   EXPECT_THAT(loop_notes(plan), ElementsAre(HasSubstr(" 1 exchanges")));
   EXPECT_THAT(plan.kernels.front().source + plan.kernels.back().source,
               ::testing::ContainsRegex("n[0-9]+ < [124]00; "));
+}
+
+TEST(Ladder, DoesSoForPeriodicBoundariesToo) {
+  for (const int64_t side : {256, 250})
+    EXPECT_THAT(note_for(periodic_stencil(side, 800)), HasSubstr("turns at a time"));
+}
+
+TEST(Ladder, RingsOfBlocksGiveTheRightResultsOnTheHost) {
+  HopperTarget target;
+  target.card.multiprocessors = 16;
+  for (const LoopRung rung : {LoopRung::kCluster, LoopRung::kGrid}) {
+    for (const int64_t side : {16, 45, 64, 600}) {
+      const TestProgram program = periodic_stencil(side, side > 100 ? 2 : 8);
+      EXPECT_TRUE(runs_as_interpreted(
+          *open_host_device({.shuffle_seed = 1}), plan_of(program, target, rung),
+          formats::parse_stablehlo(program.text, "loop.mlir"), program.arguments))
+          << side;
+    }
+  }
 }
 
 TEST(Ladder, NeverAsksForMoreBlocksThanCanBeResident) {
@@ -121,6 +148,7 @@ TEST(Ladder, NvrtcBuildsEachRung) {
                                       {collatz_steps(5000), LoopRung::kThread},
                                       {resampling(500, 2000), LoopRung::kBlock},
                                       {shuffling(4, 300), LoopRung::kBlock},
+                                      {random_loop(8), LoopRung::kBlock},
                                       {shuffling(64, 6), LoopRung::kThread},
                                       {recurrent_network(2, 128, 2000), LoopRung::kCluster},
                                       {relaxation_until_settled(200), LoopRung::kGrid}}) {
@@ -132,7 +160,8 @@ TEST(Ladder, NvrtcBuildsEachRung) {
       names.push_back(kernel.name);
     }
   }
-  ASSERT_EQ(names.size(), 7);
+  EXPECT_THAT(source, HasSubstr("rp_from_thread(worker, "));
+  ASSERT_EQ(names.size(), 8);
   for (const int capability : {80, 90, 120}) {
     const std::string cubin = compile_to_cubin(source, capability);
     for (const std::string& name : names) EXPECT_NE(cubin.find(name), std::string::npos);

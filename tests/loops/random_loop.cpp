@@ -1,5 +1,7 @@
 #include "loops/random_loop.h"
 
+#include <algorithm>
+
 #include "support/loop_writer.h"
 
 namespace reprise {
@@ -10,10 +12,12 @@ class RandomLoop {
   explicit RandomLoop(uint64_t seed)
       : w_(seed),
         dice_(w_.dice),
-        lanes_(dice_.one_of({2, 6, 7, 8, 16, 33, 40, 64, 130})),
+        lanes_(dice_.one_of({2, 6, 7, 8, 16, 33, 40, 64, 130, 139})),
         features_(dice_.one_of({2, 3, 4, 5, 8, 20, 32, 48})),
         turns_(dice_.one_of({2, 3, 4, 6, 8})),
         coupling_(dice_.one_of({0, 0, 25, 60})),
+        reports_(dice_.percent(25)),
+        is_periodic_(dice_.percent(35)),
         dims_{lanes_, features_} {}
 
   TestProgram write() {
@@ -56,6 +60,64 @@ class RandomLoop {
     for (; count > 0; --count) {
       const Tensor x = any();
       pool_.push_back(mix(dice_.percent(coupling_) ? across_lanes(x) : within_lanes(x)));
+      if (reports_ && dice_.percent(40)) report_now_and_then();
+    }
+  }
+
+  // As a print every so many turns, or as a check of each element that may never fire.
+  void report_now_and_then() {
+    const Tensor tested = dice_.percent(50) ? below(counter_, 3) : below(any(), 1021);
+    const Tensor hits = w_.compare("EQ", tested, w_.splat(tested.type, dice_.one_of({1, 900, -1})));
+    const Tensor fires =
+        w_.reduce("or", hits, w_.compare("NE", counter_, counter_), iota_dims(hits.rank()));
+    w_.report_if(fires, w_.sum(any(), {0, 1}));
+  }
+
+  // As a cross product is written: each feature of the result from two others.
+  Tensor by_components(const Tensor& x) {
+    const Tensor y = any();
+    Tensors pieces;
+    for (int64_t i = 0; i < features_; ++i) {
+      pieces.push_back(w_.map("multiply", {w_.rows(x, 1, (i + 1) % features_, 1),
+                                           w_.rows(y, 1, dice_.below(features_), 1)}));
+    }
+    return w_.concatenate(pieces, 1);
+  }
+
+  // As a simulator goes from links to joints and back. Some places are out of range.
+  Tensor through_tables(const Tensor& x) {
+    Dims from(dice_.between(1, 2 * features_));
+    Dims to = from;
+    for (Dims* table : {&from, &to}) {
+      for (int64_t& place : *table) place = dice_.between(-1, features_);
+    }
+    const Tensor joints = w_.take_rows(w_.transpose(x, {1, 0}), w_.table(from));
+    const Tensor links =
+        dice_.percent(50) ? w_.zeros({features_, lanes_}) : w_.transpose(any(), {1, 0});
+    // A running sum is how `repeat` makes its table.
+    const Tensor places =
+        dice_.percent(70)
+            ? w_.table(to)
+            : below(w_.scan("add", w_.table(to), w_.scalar(DType::kI32, 0), 0), features_);
+    return w_.transpose(w_.put_rows(links, places, joints, dice_.one_of({"add", "maximum"})),
+                        {1, 0});
+  }
+
+  Tensor as_simulators_do(const Tensor& x) {
+    switch (dice_.below(6)) {
+      case 0:
+      case 1:
+        return by_components(x);
+      case 2:
+        return through_tables(x);
+      case 3:
+        return w_.convolve_rows(x, w_.integers({dice_.one_of({3, 5})}));
+      case 4: {
+        const int64_t count = dice_.between(1, std::min<int64_t>(features_, 4));
+        return w_.pad(w_.top_k(below(x, 7), count)[dice_.below(2)], 1, 0, features_ - count);
+      }
+      default:
+        return w_.transpose(w_.map("multiply", w_.transpose(x, {1, 0}), 3), {1, 0});
     }
   }
 
@@ -73,6 +135,7 @@ class RandomLoop {
 
   Tensor within_lanes(const Tensor& x) {
     if (dice_.percent(8)) return w_.sort({below(x, 5), any()}, 1)[1];
+    if (dice_.percent(30)) return as_simulators_do(x);
     switch (dice_.below(depth_ < 2 ? 16 : 12)) {
       case 0:
         return w_.map("multiply", {x, w_.integers(dims_)});
@@ -121,13 +184,15 @@ class RandomLoop {
   }
 
   Tensor across_lanes(const Tensor& x) {
+    if (dice_.percent(is_periodic_ ? 90 : 0))
+      return w_.roll(x, dice_.percent(80) ? 0 : 1, dice_.between(-3, 3));
     if (dice_.percent(8)) return w_.sort({x}, 0)[0];
     switch (dice_.below(depth_ < 2 ? 11 : 10)) {
       case 0:
       case 1:
         return w_.map("add", {w_.shift(x, 0, dice_.between(1, 3), 1), w_.shift(x, 0, -1, 2)});
       case 2:
-        return w_.concatenate({w_.rows(x, 0, 1, lanes_ - 1), w_.rows(x, 0, 0, 1)}, 0);
+        return w_.roll(x, 0, 1);
       case 3:
         return w_.broadcast(w_.sum(x, {0, 1}), dims_);
       case 4:
@@ -160,6 +225,8 @@ class RandomLoop {
   int64_t features_;
   int64_t turns_;
   int coupling_;
+  bool reports_;
+  bool is_periodic_;
   Dims dims_;
   Tensor sequence_;
   Tensor counter_;

@@ -3,6 +3,7 @@
 #include "loops/samples.h"
 #include "reference/interpreter.h"
 #include "runtime/executable.h"
+#include "support/device_test.h"
 #include "support/programs.h"
 #include "support/rungs.h"
 #include "support/seeds.h"
@@ -27,6 +28,67 @@ TEST_P(RandomLoops, MatchTheReference) {
 
 REPRISE_ON_EVERY_RUNG(RandomLoops);
 
+// Runs each trial as the tuner would, and then picks any rung.
+class CapriciousTarget : public HopperTarget {
+ public:
+  CapriciousTarget(Device& device, uint64_t seed) : device_(device), dice_(seed) {
+    card = device.kind() == "host" ? Machine{5, 227 << 10, 2, true, true} : device.machine();
+    // So slow a card makes every loop worth timing.
+    card.cycles_per_us = 10;
+    card.prices.kernel = 100;
+  }
+
+  bool compares_variants() const override { return true; }
+  std::string choose_way(const PlanProblem& problem) override {
+    std::string way = dice_.one_of(problem.ways);
+    std::vector<Array> inputs;
+    for (const TensorType& type : problem.inputs) {
+      Array& input = inputs.emplace_back(type);
+      for (int64_t i = 0; i < input.elements(); ++i) input.set_bits(i, dice_.bits());
+    }
+    HopperTarget untuned;
+    untuned.card = card;
+    Executable(device_, problem.compile(way, untuned)).run(inputs);
+    ++trials;
+    return way;
+  }
+
+  size_t trials = 0;
+
+ private:
+  Device& device_;
+  Dice dice_;
+};
+
+class TimedLoops : public DeviceTest {};
+REPRISE_ON_EVERY_DEVICE(TimedLoops);
+
+TEST_P(TimedLoops, TrialsEndOnAnyDataAndEachRungIsRight) {
+  const std::vector<uint64_t> seeds = chosen_seeds(24);
+  size_t trials = 0;
+  for (const uint64_t seed : seeds) {
+    const TestProgram program = random_loop(seed);
+    const Module module = formats::parse_stablehlo(program.text, "loop.mlir");
+    CapriciousTarget target(device(), seed);
+    const Plan plan = compiler::compile(module, target);
+    trials += target.trials;
+    EXPECT_TRUE(runs_as_interpreted(device(), plan, module, program.arguments))
+        << "REPRISE_SEED_FIRST=" << seed << " REPRISE_SEED_COUNT=1";
+  }
+  EXPECT_GE(trials, seeds.size() / 2);
+}
+
+TEST_P(TimedLoops, TheTrialOfAnEndlessLoopEnds) {
+  size_t trials = 0;
+  for (uint64_t seed = 0; seed < 6; ++seed) {
+    const TestProgram program = endless_unless_zero(seed < 3 ? 64 : 5000, seed % 2 == 0);
+    CapriciousTarget target(device(), seed);
+    compiler::compile(formats::parse_stablehlo(program.text, "loop.mlir"), target);
+    trials += target.trials;
+  }
+  EXPECT_GE(trials, 2);
+}
+
 // The host's own teams have two or four blocks. In larger ones, parts are thin or lie past the end.
 class LargeTeams : public ::testing::TestWithParam<LoopRung> {};
 
@@ -39,8 +101,7 @@ TEST_P(LargeTeams, MatchTheReferenceOnTheHost) {
     const Module module = formats::parse_stablehlo(program.text, "loop.mlir");
     const Plan plan = compiler::compile(module, target, {.loop_rung = GetParam()});
     const auto host = open_host_device({.shuffle_seed = seed});
-    EXPECT_TRUE(equal_results(Executable(*host, plan).run(program.arguments),
-                              reference::interpret(module, program.arguments)))
+    EXPECT_TRUE(runs_as_interpreted(*host, plan, module, program.arguments))
         << "REPRISE_SEED_FIRST=" << seed << " REPRISE_SEED_COUNT=1";
   }
 }
@@ -64,8 +125,7 @@ TEST(Watchdog, LoopsInPiecesMatchTheReference) {
     cut += std::ranges::any_of(loop_notes(plan),
                                [](const std::string& note) { return note.starts_with("spans"); });
     const auto host = open_host_device({.shuffle_seed = seed});
-    EXPECT_TRUE(equal_results(Executable(*host, plan).run(program.arguments),
-                              reference::interpret(module, program.arguments)))
+    EXPECT_TRUE(runs_as_interpreted(*host, plan, module, program.arguments))
         << "REPRISE_SEED_FIRST=" << seed << " REPRISE_SEED_COUNT=1";
   }
   EXPECT_GE(cut, seeds.size() / 3);

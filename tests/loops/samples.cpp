@@ -77,6 +77,17 @@ TestProgram stencil(int64_t side, int64_t turns) {
   }));
 }
 
+TestProgram periodic_stencil(int64_t side, int64_t turns) {
+  LoopWriter w;
+  const Tensor source = w.integers({side, side});
+  return w.finish(w.repeat(turns, {w.integers({side, side})}, [&](auto&, const Tensors& now) {
+    Tensor sum = w.map("add", {w.iota(source.type, 0), w.roll(source, 0, 1)});
+    for (const int64_t axis : {0, 1})
+      sum = w.map("xor", {sum, w.map("add", {w.roll(now[0], axis, 1), w.roll(now[0], axis, -1)})});
+    return Tensors{sum};
+  }));
+}
+
 TestProgram relaxation_until_settled(int64_t side) {
   LoopWriter w;
   return w.finish(

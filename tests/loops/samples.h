@@ -28,6 +28,7 @@ TestProgram collatz_steps(int64_t lanes);
 TestProgram recurrent_network(int64_t batch, int64_t width, int64_t turns);
 TestProgram gradient_of_recurrence(int64_t batch, int64_t width, int64_t turns);
 TestProgram stencil(int64_t side, int64_t turns);
+TestProgram periodic_stencil(int64_t side, int64_t turns);
 TestProgram relaxation_until_settled(int64_t side);
 TestProgram resampling(int64_t particles, int64_t turns);
 // Each turn sorts every row by a hash of its elements.

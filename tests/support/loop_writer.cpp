@@ -156,4 +156,59 @@ Tensor LoopWriter::add_along_rows(const Tensor& x, const Tensor& indices, const 
             {combiner("add", x.dtype())});
 }
 
+Tensor LoopWriter::roll(const Tensor& x, int64_t axis, int64_t distance) {
+  const int64_t length = x.dims()[axis];
+  const int64_t first = (distance % length + length) % length;
+  if (first == 0) return x;
+  return concatenate({rows(x, axis, first, length - first), rows(x, axis, 0, first)}, axis);
+}
+
+Tensor LoopWriter::table(const Dims& entries) {
+  const TensorType type{DType::kI32, {std::ssize(entries)}};
+  return op("constant", {}, type, kUnbounded,
+            {strf("value = dense<[{}]> : {}", join(entries, ", "), type.str())});
+}
+
+Tensor LoopWriter::take_rows(const Tensor& x, const Tensor& places) {
+  return op("gather", {x, places}, {x.dtype(), {places.elements(), x.dims()[1]}}, kUnbounded,
+            {"dimension_numbers = #stablehlo.gather<offset_dims = [1], collapsed_slice_dims = [0], "
+             "start_index_map = [0], index_vector_dim = 1>",
+             array_attribute("slice_sizes", {1, x.dims()[1]})});
+}
+
+Tensor LoopWriter::put_rows(const Tensor& x, const Tensor& places, const Tensor& rows,
+                            const std::string& combine) {
+  return op("scatter", {x, places, rows}, x.type, kUnbounded,
+            {"scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = [1], "
+             "inserted_window_dims = [0], scatter_dims_to_operand_dims = [0], "
+             "index_vector_dim = 1>"},
+            {combiner(combine, x.dtype())});
+}
+
+Tensors LoopWriter::top_k(const Tensor& x, int64_t count) {
+  const Dims dims = {x.dims()[0], count};
+  return op("chlo.top_k", {x}, Tensors{{"", {x.dtype(), dims}}, {"", {DType::kI32, dims}}},
+            {integer_attribute("k", count)});
+}
+
+Tensor LoopWriter::convolve_rows(const Tensor& x, const Tensor& filter) {
+  const Tensor images = reshape(x, concat(x.dims(), {1}));
+  const int64_t half = filter.elements() / 2;
+  return reshape(op("convolution", {images, reshape(filter, {filter.elements(), 1, 1})},
+                    images.type, kUnbounded,
+                    {"dimension_numbers = #stablehlo.conv<[b, 0, f]x[0, i, o]->[b, 0, f]>",
+                     padding_attribute({half}, {half}), integer_attribute("feature_group_count", 1),
+                     integer_attribute("batch_group_count", 1)}),
+                 x.dims());
+}
+
+void LoopWriter::report_if(const Tensor& condition, const Tensor& value) {
+  const auto report = [&] {
+    op("custom_call", {value}, Tensors{},
+       {strf("call_target_name = \"{}\"", kReport), "has_side_effect = true"});
+    return Tensors{};
+  };
+  choose(convert(condition, DType::kI32), {[] { return Tensors{}; }, report});
+}
+
 }  // namespace reprise

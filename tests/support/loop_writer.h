@@ -31,6 +31,8 @@ class LoopWriter : public OpWriter {
   Tensor pad(const Tensor& x, int64_t axis, int64_t low, int64_t high, int64_t fill = 0);
   // result[i] = x[i + distance] along the axis, and `fill` beyond the ends.
   Tensor shift(const Tensor& x, int64_t axis, int64_t distance, int64_t fill = 0);
+  // The same with the other end's elements.
+  Tensor roll(const Tensor& x, int64_t axis, int64_t distance);
   Tensor dot(const Tensor& a, int64_t a_axis, const Tensor& b, int64_t b_axis);
   Tensor scan(const std::string& combine, const Tensor& x, const Tensor& initial, int64_t axis,
               bool backwards = false);
@@ -41,6 +43,21 @@ class LoopWriter : public OpWriter {
   // Both pick from each row of a matrix by that row's own indices.
   Tensor take_along_rows(const Tensor& x, const Tensor& indices);
   Tensor add_along_rows(const Tensor& x, const Tensor& indices, const Tensor& updates);
+
+  // A constant vector.
+  Tensor table(const Dims& entries);
+  // The rows of a matrix at these places, and a matrix with those rows combined into it.
+  Tensor take_rows(const Tensor& x, const Tensor& places);
+  Tensor put_rows(const Tensor& x, const Tensor& places, const Tensor& rows,
+                  const std::string& combine);
+  // The largest of each row, and their places.
+  Tensors top_k(const Tensor& x, int64_t count);
+  // Each row with a filter of odd length, keeping its own.
+  Tensor convolve_rows(const Tensor& x, const Tensor& filter);
+  // If the condition holds, the function kReport is called with a scalar of i32.
+  void report_if(const Tensor& condition, const Tensor& value);
+
+  static constexpr const char* kReport = "report";
 };
 
 }  // namespace reprise

@@ -62,13 +62,14 @@ Tensors ProgramWriter::op(const std::string& name, const Tensors& operands, Tens
   for (size_t i = 0; i < results.size(); ++i) {
     results[i].name = several ? strf("{}#{}", stem, i) : stem;
   }
-  text_ +=
-      strf("{}{} = \"{}{}\"({})", indent(), several ? strf("{}:{}", stem, results.size()) : stem,
-           name.find('.') == std::string::npos ? "stablehlo." : "", name, use(operands));
+  text_ += indent();
+  if (!results.empty()) text_ += several ? strf("{}:{} = ", stem, results.size()) : stem + " = ";
+  text_ += strf("\"{}{}\"({})", name.find('.') == std::string::npos ? "stablehlo." : "", name,
+                use(operands));
   if (!attributes.empty()) text_ += strf(" <{{{}}}>", join(attributes, ", "));
   if (!regions.empty()) text_ += strf(" ({})", join(regions, ", "));
   text_ += strf(" : ({}) -> {}\n", type_list(operands),
-                several ? strf("({})", type_list(results)) : type_list(results));
+                results.size() != 1 ? strf("({})", type_list(results)) : type_list(results));
   return results;
 }
 

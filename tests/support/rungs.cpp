@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "base/text.h"
 #include "formats/programs/stablehlo_text.h"
 #include "plan/walk.h"
 #include "reference/interpreter.h"
 #include "runtime/executable.h"
+#include "support/loop_writer.h"
 #include "support/programs.h"
 #include "support/targets.h"
 
@@ -41,8 +43,7 @@ bool RungTest::check(const std::string& text, const std::vector<Array>& argument
     Device& where = device(seed);
     const Plan plan = compile_for(where, module, {.loop_rung = rung()});
     const std::vector<std::string> notes = loop_notes(plan);
-    EXPECT_TRUE(equal_results(Executable(where, plan).run(arguments),
-                              reference::interpret(module, arguments)))
+    EXPECT_TRUE(runs_as_interpreted(where, plan, module, arguments))
         << context << join(notes, "\n") << "\n"
         << text;
     return std::ranges::any_of(notes,
@@ -51,6 +52,28 @@ bool RungTest::check(const std::string& text, const std::vector<Array>& argument
     ADD_FAILURE() << context << error.what() << "\n" << text;
     return false;
   }
+}
+
+::testing::AssertionResult runs_as_interpreted(Device& device, const Plan& plan,
+                                               const Module& module,
+                                               const std::vector<Array>& arguments) {
+  Dims found;
+  Dims expected;
+  const auto report = [&](const HostThunk& /*thunk*/, auto operands, auto /*results*/, void*) {
+    int32_t value = 0;
+    std::memcpy(&value, operands[0], sizeof value);
+    found.push_back(value);
+  };
+  const auto note = [&](const Op& /*call*/, const std::vector<Array>& operands) {
+    expected.push_back(operands[0].integer(0));
+    return std::vector<Array>();
+  };
+  Executable executable(device, plan, {.custom_calls = {{LoopWriter::kReport, {report, true}}}});
+  const ::testing::AssertionResult result = equal_results(
+      executable.run(arguments), reference::interpret(module, arguments, {.external = note}));
+  if (!result || found == expected) return result;
+  return ::testing::AssertionFailure()
+         << strf("it reported [{}], not [{}]", join(found, ", "), join(expected, ", "));
 }
 
 std::vector<std::string> loop_notes(const Plan& plan) {

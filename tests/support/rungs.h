@@ -28,6 +28,12 @@ class RungTest : public ::testing::TestWithParam<std::tuple<std::string, LoopRun
   std::unique_ptr<Device> device_;
 };
 
+// Whether the plan gives the interpreter's results, and makes the same calls of
+// LoopWriter::kReport.
+::testing::AssertionResult runs_as_interpreted(Device& device, const Plan& plan,
+                                               const Module& module,
+                                               const std::vector<Array>& arguments);
+
 // What each loop of the plan says of its rung, outer loops first.
 std::vector<std::string> loop_notes(const Plan& plan);
 // How such a note begins.

@@ -140,11 +140,12 @@ int64_t state_bytes(const passes::LoopFunction& function) {
   return bytes;
 }
 
-void tidy(Region& body) {
+void tidy(Region& body, kernel::Scope scope) {
   for (int round = 0; round < 2; ++round) {
     passes::simplify(body);
     passes::eliminate_common_subexpressions(body);
     passes::eliminate_dead_code(body);
+    if (round == 0 && scope != kernel::Scope::kThread) passes::lift_transposes(body);
     passes::hoist_invariants(body);
   }
   passes::eliminate_common_subexpressions(body);
@@ -193,7 +194,7 @@ std::unique_ptr<Candidate> compile_candidate(const passes::LoopFunction& part,
   }
   passes::LoopFunction function = part.clone();
   if (geometry.scope == kernel::Scope::kThread) passes::serialize_reductions(function);
-  tidy(function.body);
+  tidy(function.body, geometry.scope);
   passes::copy_out_of_exchanges(function);
 
   const auto streamed = [&] { return compile_holding(function, geometry, {}, limit); };

@@ -11,9 +11,6 @@ namespace {
 
 using Home = kernel::Storage::Home;
 
-constexpr double kUnknownTurns = 32;
-// Searches and retries within a turn mostly end sooner.
-constexpr double kUnknownInnerTurns = 8;
 constexpr int64_t kNearestCacheBytes = 16 << 10;
 // Private arrays that are large or indexed by variables live in the cache, not in registers.
 constexpr double kSpillingSlowdown = 4;
@@ -41,11 +38,25 @@ class KernelModel {
 
   Load of(const kernel::Tasks& tasks, double unknown_turns = kUnknownTurns) const {
     Load load;
+    // Between two barriers, tasks on different warps run side by side.
+    std::vector<double> warps(ceil_div(program_.geometry.threads, kernel::kWarpThreads));
+    double occupation = 0;
+    const auto meet = [&] {
+      load.add({std::max(std::ranges::max(warps), occupation), occupation}, 1);
+      std::ranges::fill(warps, occupation = 0);
+    };
+    const auto run = [&](const kernel::Task& task, const Load& own) {
+      const int64_t first = task.first_thread / kernel::kWarpThreads;
+      const int64_t count = ceil_div(kernel::threads_of(task, program_), kernel::kWarpThreads);
+      for (int64_t warp = first; warp < first + count; ++warp) warps[warp] += own.latency;
+      occupation += own.occupation;
+    };
     for (const kernel::Task& task : tasks) {
+      if (task.wait != kernel::Task::Wait::kNothing || !task.bodies.empty()) meet();
       load.latency += wait_us(task.wait);
-      if (task.kind == kernel::Task::Kind::kStage) load.add(of_stage(task), 1);
+      if (task.kind == kernel::Task::Kind::kStage) run(task, of_stage(task));
       if (task.kind == kernel::Task::Kind::kExchange) load.latency += exchange_us(task);
-      if (task.kind == kernel::Task::Kind::kCopy) load.add(of_copy(task), 1);
+      if (task.kind == kernel::Task::Kind::kCopy) run(task, of_copy(task));
       for (const kernel::Tasks& body : task.bodies) {
         const double turns =
             task.trip_count ? static_cast<double>(*task.trip_count) : unknown_turns;
@@ -54,6 +65,7 @@ class KernelModel {
                                                    : 1 / static_cast<double>(task.bodies.size()));
       }
     }
+    meet();
     return load;
   }
 
@@ -150,6 +162,8 @@ double throughput_us(const fusion::Step& step, const CostModel& costs) {
   return costs.spread(instructions, bytes);
 }
 
+}  // namespace
+
 // Independent steps wait for their launches side by side, but share the multiprocessors.
 double region_us(const fusion::Steps& region, const Target& target) {
   const CostModel costs = target.costs();
@@ -157,7 +171,7 @@ double region_us(const fusion::Steps& region, const Target& target) {
   double longest_path = 0;
   double busy = 0;
   for (const fusion::Step& step : region.steps) {
-    double own = costs.prices().kernel;
+    double own = costs.kernel_boundary();
     if (step.op == nullptr) {
       busy += throughput_us(step, costs);
     } else if (step.op->kind == OpKind::kLoop) {
@@ -170,6 +184,8 @@ double region_us(const fusion::Steps& region, const Target& target) {
       for (const fusion::Steps& branch : step.regions) {
         own += region_us(branch, target) / static_cast<double>(step.regions.size());
       }
+    } else if (step.op->kind != OpKind::kMatmul) {
+      own = costs.prices().library_call;
     } else {
       const MatmulProblem problem = passes::matmul_problem(*step.op);
       own = costs.prices().library_call;
@@ -185,8 +201,6 @@ double region_us(const fusion::Steps& region, const Target& target) {
   }
   return longest_path + busy;
 }
-
-}  // namespace
 
 double expected_turns(const Op& loop) {
   return is_counted(loop) ? static_cast<double>(trip_count(loop)) : kUnknownTurns;

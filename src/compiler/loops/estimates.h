@@ -8,12 +8,18 @@
 // cost model prices it.
 namespace reprise::compiler {
 
-// Where it is unknown, a guess.
+// What a loop without a trip count is taken to do. Searches and retries within a turn mostly end
+// sooner.
+inline constexpr double kUnknownTurns = 32;
+inline constexpr double kUnknownInnerTurns = 8;
+
 double expected_turns(const Op& loop);
 
 double kernel_us(const stages::PersistentProgram& kernel, const Target& target);
 
-// A loop whose stages are kernels in a graph. A nested loop may give its own `nanoseconds`.
+// Steps whose stages are kernels in a graph, and a loop of those. A nested loop may give its own
+// `nanoseconds`.
+double region_us(const fusion::Steps& region, const Target& target);
 double graph_us(const fusion::Step& loop, const Target& target);
 
 }  // namespace reprise::compiler

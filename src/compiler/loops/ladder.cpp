@@ -1,21 +1,23 @@
 #include "compiler/loops/ladder.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
-#include <limits>
 #include <set>
 #include <utility>
 
 #include "base/text.h"
 #include "compiler/loops/estimates.h"
 #include "compiler/loops/lanes.h"
+#include "compiler/loops/obstacles.h"
+#include "compiler/loops/rung_text.h"
+#include "compiler/unrolled_axes.h"
 #include "fusion/schedule.h"
 #include "ir/queries.h"
 #include "ir/views.h"
+#include "passes/layout/short_axes.h"
 #include "passes/loops/division.h"
 #include "passes/loops/on_chip.h"
-#include "passes/lower/offloading.h"
+#include "passes/loops/rolls.h"
 #include "passes/passes.h"
 #include "stages/contract/tiles.h"
 
@@ -23,9 +25,8 @@ namespace reprise::compiler {
 namespace {
 
 // One core builds a kernel, in a time that grows with the square of its source: NVRTC takes 5 s for
-// half a megabyte, and 17 s or more for a whole one. So many ops could never be within that limit.
+// half a megabyte, and 17 s or more for a whole one.
 constexpr size_t kMostSourceBytes = 768 << 10;
-constexpr int64_t kMostOps = 20'000;
 // A turn of a large body takes a block about as long for one lane as for many, and its registers
 // leave room for few other blocks. So it gets as few blocks as fill the card and hold its state.
 constexpr int64_t kLargeBody = 2500;
@@ -36,6 +37,8 @@ constexpr int64_t kMostTeamsInGrid = 8;
 // A turn this short leaves nothing for more threads to win.
 constexpr double kShortTurnCycles = 300;
 constexpr double kHeavyStageInstructions = 50'000;
+// Estimates within this factor of each other leave it to the tuner.
+constexpr double kDoubtfulRatio = 2;
 
 // What a loop is lowered for: one block, or the graph that its kernel competes with.
 class ImaginedTarget : public Target {
@@ -73,77 +76,8 @@ class ImaginedTarget : public Target {
 
 using Products = ImaginedTarget::Products;
 
-// Everything else is a stage, or a part of one.
-bool needs_a_thunk(const Op& op) {
-  return (fusion::is_thunk(op.kind) && !is_control_flow(op.kind)) ||
-         op.kind == OpKind::kPipelinedDot || passes::goes_to_host(op);
-}
-
-// What every turn multiplies by, whatever its lanes.
-int64_t weight_bytes(const Op& loop) {
-  auto unseen = same_on_every_turn(loop);
-  int64_t bytes = 0;
-  for_each_op(loop.regions[0], [&](const Op& op) {
-    if (op.kind != OpKind::kDotGeneral || !dot_side(op, 0).batch.empty()) {
-      return;
-    }
-    for (const Value* operand : op.operands) bytes += unseen.erase(operand) * operand->type.bytes();
-  });
-  return bytes;
-}
-
-std::string why_no_stage(const Op& op) {
-  switch (op.kind) {
-    case OpKind::kCustomCall:
-      return "it calls Python or a kernel of the user's";
-    case OpKind::kRoutine:
-      return "it holds a factorisation, a triangular solve or an FFT, which a library does";
-    case OpKind::kLibraryConvolution:
-      return "it holds a convolution, which a library does";
-    case OpKind::kPipelinedDot:
-      return "it holds a ragged dot, which is a kernel of its own";
-    case OpKind::kCollective:
-      return "it exchanges data with other devices";
-    case OpKind::kOptimizationBarrier:
-      return "it offloads to the host's memory";
-    default:
-      return strf("its {} needs the host", mnemonic(op.kind));
-  }
-}
-
-RungChoice in_the_graph(const std::string& reason, double microseconds = 0,
-                        const Op* culprit = nullptr) {
-  return {nullptr, microseconds, std::string(kLoopOfTheGraph) + reason, culprit};
-}
-
-int64_t count_ops(const Op& loop) {
-  int64_t ops = 1;
-  for_each_op(loop.regions[0], [&](const Op& /*op*/) { ++ops; });
-  return ops;
-}
-
-// Why no kernel can hold the loop. Nothing if one might.
-std::optional<RungChoice> obstacle(const Op& loop, const Target& target) {
-  const int64_t on_chip = int64_t{target.multiprocessors()} * target.machine().shared_bytes;
-  if (const int64_t bytes = weight_bytes(loop); bytes > on_chip) {
-    return in_the_graph(strf("its {} bytes of weights must stream from memory", bytes));
-  }
-  const Op* unfit = nullptr;
-  std::optional<RungChoice> found;
-  const auto check = [&](const Op& op) {
-    if (unfit == nullptr && needs_a_thunk(op)) unfit = &op;
-    for (const Value* value : op.operands) {
-      if (value->type.elements() == 0) found = in_the_graph("it holds an empty tensor", 0, &op);
-      if (value->type.elements() > kMostGroups) {
-        found = in_the_graph("it holds a tensor of over 2^30 elements", 0, &op);
-      }
-    }
-  };
-  check(loop);
-  for_each_op(loop.regions[0], check);
-  if (unfit != nullptr) return in_the_graph(why_no_stage(*unfit), 0, unfit);
-  if (count_ops(loop) > kMostOps) return in_the_graph(strf("its body has over {} ops", kMostOps));
-  return found;
+Rung in_the_graph(const std::string& reason, double microseconds) {
+  return {nullptr, microseconds, "loop in the graph", std::string(kLoopOfTheGraph) + reason};
 }
 
 double us_as_graph(const passes::LoopFunction& original, const LoopSetting& setting) {
@@ -151,6 +85,7 @@ double us_as_graph(const passes::LoopFunction& original, const LoopSetting& sett
   passes::LoopFunction function = original.clone();
   ImaginedTarget graph = ImaginedTarget::graph(target.machine());
   setting.lower(function.body, graph);
+  unroll_short_axes(function.body, target);
   passes::hoist_invariant_layouts(function.body);
   passes::prepare_for_fusion(function.body);
   passes::eliminate_dead_code(function.body);
@@ -207,32 +142,6 @@ bool has_heavy_stage(const kernel::KernelProgram& program) {
   return found;
 }
 
-std::string describe(const kernel::KernelProgram& program) {
-  const kernel::Geometry& geometry = program.geometry;
-  const std::string block = strf("{} threads", geometry.threads);
-  const std::array teams = {std::string("a thread"), std::string("a warp"), "a block of " + block,
-                            strf("a cluster of {} blocks of {}", geometry.blocks, block),
-                            strf("a grid of {} blocks of {}", geometry.blocks, block)};
-  std::string text = "one kernel: " + teams[static_cast<size_t>(geometry.scope)];
-  if (geometry.groups() > 1) text += strf(" for each of {} groups of lanes", geometry.groups());
-  if (geometry.scope == kernel::Scope::kThread) return text;
-  int barriers = 0;
-  int exchanges = 0;
-  for (const kernel::Task& outer : program.tasks) {
-    for (const kernel::Tasks& body : outer.bodies) {
-      kernel::for_each_task(body, [&](const kernel::Task& task) {
-        barriers += task.wait == kernel::Task::Wait::kBlock ? 1 : 0;
-        exchanges +=
-            task.wait == kernel::Task::Wait::kTeam || task.kind == kernel::Task::Kind::kExchange
-                ? 1
-                : 0;
-      });
-    }
-  }
-  return text + strf(", with {} bytes of shared memory, {} block barriers{}", program.shared_bytes,
-                     barriers, geometry.blocks > 1 ? strf(" and {} exchanges", exchanges) : "");
-}
-
 class Ladder {
  public:
   Ladder(passes::LoopFunction function, const LoopSetting& setting)
@@ -249,7 +158,7 @@ class Ladder {
     passes::separate_barriers(function_);
     passes::unroll_inner_loops(function_);
     if (setting_.forces_tensor_cores && may_try(LoopRung::kBlock, 0)) try_tensor_cores();
-    if (best_.candidate != nullptr) return conclude(as_graph);
+    if (!rungs_.empty()) return conclude(as_graph);
     passes::multiply_down_columns(function_);
     // A block does its own reductions in one go, whatever their size.
     ImaginedTarget block = ImaginedTarget::block(machine_, Products::kAsReductions);
@@ -263,7 +172,8 @@ class Ladder {
       try_threads(1);
     }
     if (may_try(LoopRung::kBlock, target_.costs().cycles(kShortTurnCycles))) {
-      for (const int64_t most : {multiprocessors, 8 * multiprocessors, kMostGroups})
+      for (const int64_t most :
+           {multiprocessors, 2 * multiprocessors, 8 * multiprocessors, kMostGroups})
         try_blocks(most);
     }
     if (machine_.cluster_blocks > 1 &&
@@ -279,10 +189,9 @@ class Ladder {
       }
     }
     // Tests force a team onto loops that are too small for a whole one.
-    if (best_.candidate == nullptr && forced_ == LoopRung::kCluster &&
-        machine_.cluster_blocks > 1) {
+    if (rungs_.empty() && forced_ == LoopRung::kCluster && machine_.cluster_blocks > 1) {
       try_teams(kernel::Scope::kCluster, 2, 1);
-    } else if (best_.candidate == nullptr && forced_ == LoopRung::kGrid && machine_.cooperative) {
+    } else if (rungs_.empty() && forced_ == LoopRung::kGrid && machine_.cooperative) {
       try_teams(kernel::Scope::kGrid, std::min<int64_t>(multiprocessors, 4), 1);
     }
     return conclude(as_graph);
@@ -291,37 +200,50 @@ class Ladder {
  private:
   RungChoice choose_for_large_body(double as_graph) {
     if (lanes_.empty())
-      return in_the_graph(strf("its body has over {} ops, and no lanes", kLargeBody), as_graph);
+      return {{in_the_graph(strf("its body has over {} ops, and no lanes", kLargeBody), as_graph)}};
     const int multiprocessors = target_.multiprocessors();
+    size_t too_long = 0;
     for (int64_t waves = 1; waves <= kMostWavesOfALargeBody; waves *= 2) {
-      if (best_.candidate == nullptr && may_try(LoopRung::kBlock, 0))
-        try_blocks(waves * multiprocessors);
+      if (may_try(LoopRung::kBlock, 0)) try_blocks(waves * multiprocessors);
+      too_long += std::erase_if(rungs_, [&](const Rung& rung) {
+        const Kernel made =
+            kernel::assemble(rung.candidate->kernel.program, multiprocessors).kernel;
+        return made.source.size() > kMostSourceBytes;
+      });
+      // With fewer lanes in a block, a quicker form may fit.
+      if (!rungs_.empty() && (waves > 1 || kDoubtfulRatio * rungs_[0].microseconds < as_graph))
+        break;
     }
-    RungChoice choice = conclude(as_graph);
-    if (choice.candidate == nullptr) return choice;
-    const Kernel made = kernel::assemble(choice.candidate->kernel.program, multiprocessors).kernel;
-    if (made.source.size() <= kMostSourceBytes) return choice;
-    return in_the_graph("its kernel would take too long to build", as_graph);
+    if (too_long == 0 || !rungs_.empty()) return conclude(as_graph);
+    return {{in_the_graph("its kernel would take too long to build", as_graph)}};
   }
 
   bool may_try(LoopRung rung, double least_turn_us) const {
     if (forced_ != LoopRung::kAuto) return forced_ == rung;
-    if (rung >= LoopRung::kCluster && best_.candidate &&
-        !has_heavy_stage(best_.candidate->kernel.program)) {
-      return false;
-    }
-    return (rung == LoopRung::kThread || machine_.quick_barriers) &&
-           best_.microseconds > turns_ * least_turn_us;
+    if (rung != LoopRung::kThread && !machine_.quick_barriers) return false;
+    return rungs_.empty() ||
+           (rungs_[0].microseconds > turns_ * least_turn_us &&
+            (rung < LoopRung::kCluster || has_heavy_stage(rungs_[0].candidate->kernel.program)));
   }
 
-  void offer(const passes::LoopFunction& part, const kernel::Geometry& geometry) {
-    std::unique_ptr<Candidate> candidate = compile_candidate(part, geometry, target_);
-    if (candidate == nullptr) return;
+  // False if it does not fit.
+  bool offer(const passes::LoopFunction& part, const kernel::Geometry& geometry,
+             const std::string& remark = "") {
+    std::shared_ptr<const Candidate> candidate = compile_candidate(part, geometry, target_);
+    if (candidate == nullptr) return false;
     const kernel::KernelProgram& program = candidate->kernel.program;
     // Exchanges that overflow the cache are slower than they are priced, and take much memory.
-    if (program.geometry.groups() * program.scratch_bytes_per_group > machine_.cache_bytes) return;
-    const double microseconds = kernel_us(candidate->kernel, target_);
-    if (microseconds < best_.microseconds) best_ = {std::move(candidate), microseconds, ""};
+    if (program.geometry.groups() * program.scratch_bytes_per_group > machine_.cache_bytes)
+      return false;
+    Rung rung{candidate, kernel_us(candidate->kernel, target_), name_of(program.geometry) + remark,
+              describe(program) + remark};
+    if (std::ranges::count(rungs_, rung.name, &Rung::name) == 0) add(std::move(rung));
+    return true;
+  }
+
+  void add(Rung rung) {
+    const auto place = std::ranges::upper_bound(rungs_, rung.microseconds, {}, &Rung::microseconds);
+    rungs_.insert(place, std::move(rung));
   }
 
   void try_threads(int64_t groups) {
@@ -332,14 +254,23 @@ class Ladder {
   void try_blocks(int64_t most_groups) {
     auto group = group_lanes(function_, lanes_, most_groups);
     if (!group || !block_groups_.insert(group->geometry.groups()).second) return;
-    group->geometry.scope = kernel::Scope::kBlock;
-    offer(group->function, group->geometry);
+    kernel::Geometry& geometry = group->geometry;
+    passes::LoopFunction& function = group->function;
+    geometry.scope = kernel::Scope::kBlock;
+    offer(function, geometry);
+    passes::simplify(function.body);
+    passes::eliminate_dead_code(function.body);
+    const passes::ShortAxes axes = passes::find_short_axes(function.body);
+    if (axes.empty()) return;
+    function.body = passes::unroll_axes(function.body, axes);
+    offer(function, geometry, ", short axes unrolled");
   }
 
   // The products' sizes are those of a part, so here the lanes are divided before the lowering.
   void try_tensor_cores() {
     const std::vector<LaneAxis> lanes = find_lane_axes(function_);
-    const int64_t tiles = lanes.empty() ? 1 : ceil_div(lanes[0].lanes, stages::kFragmentRows);
+    const int64_t tiles =
+        lanes.empty() ? 1 : std::max<int64_t>(lanes[0].lanes / stages::kFragmentRows, 1);
     auto group = group_lanes(function_, lanes, tiles);
     if (!group) return;
     ImaginedTarget block = ImaginedTarget::block(machine_, Products::kOnTensorCores);
@@ -362,48 +293,68 @@ class Ladder {
     geometry.blocks = blocks;
     passes::LoopFunction& function = group->function;
     passes::select_instead_of_updating(function);
-    const passes::Level level{std::ssize(geometry.lane_parts), blocks};
-    const auto try_seeds = [&](const std::vector<passes::CarryAxis>& seeds) {
-      const auto division = passes::divide(function, passes::matching_axes(function, seeds, level),
-                                           level, passes::Coupling::kTeam);
-      if (division && !division->rows.empty())
-        offer(passes::program_of_part(function, *division), geometry);
-    };
     // Either every block keeps all the state and only heavy reductions are divided, or the state
     // is.
-    try_seeds({});
+    try_division(function, {}, geometry, ", each with all the state");
     const std::vector<passes::CarryAxis> seeds = large_carries(function, blocks);
     if (seeds.empty()) return;
-    try_seeds(seeds);
-    const std::set<int64_t> choices = turns_per_exchange(function.loop());
-    if (choices.empty()) return;
-    const passes::LoopFunction rolled = function.clone();
-    for (const int64_t turns : choices) {
-      function = rolled.clone();
-      passes::unroll(function, turns);
-      try_seeds(seeds);
+    if (passes::LoopFunction periodic = function.clone(); passes::find_rolls(periodic)) {
+      kernel::Geometry ring = geometry;
+      const int64_t rows = function.loop().result(seeds[0].carry)->type.dims[seeds[0].axis];
+      while (scope == kernel::Scope::kGrid && rows % ring.blocks != 0) --ring.blocks;
+      if (2 * ring.blocks > blocks && try_halos(periodic, seeds, ring, true)) return;
     }
+    try_halos(function, seeds, geometry, false);
+  }
+
+  bool try_halos(const passes::LoopFunction& function, const std::vector<passes::CarryAxis>& seeds,
+                 const kernel::Geometry& geometry, bool is_periodic) {
+    const bool divides = try_division(function, seeds, geometry, "", is_periodic);
+    for (const int64_t turns : turns_per_exchange(function.loop())) {
+      passes::LoopFunction unrolled = function.clone();
+      passes::unroll(unrolled, turns);
+      try_division(unrolled, seeds, geometry, strf(", {} turns at a time", turns), is_periodic);
+    }
+    return divides;
+  }
+
+  bool try_division(const passes::LoopFunction& function,
+                    const std::vector<passes::CarryAxis>& seeds, const kernel::Geometry& geometry,
+                    const std::string& remark, bool is_periodic = false) {
+    const passes::Level level{std::ssize(geometry.lane_parts), geometry.blocks};
+    const auto division = passes::divide(function, passes::matching_axes(function, seeds, level),
+                                         level, passes::Coupling::kTeam);
+    if (!division || division->rows.empty()) return false;
+    const std::optional<passes::LoopFunction> part =
+        is_periodic ? passes::periodic_part(function, *division)
+                    : passes::program_of_part(function, *division);
+    return part && offer(*part, geometry, remark);
   }
 
   RungChoice conclude(double as_graph) {
+    if (rungs_.empty()) {
+      return {{in_the_graph(machine_.quick_barriers || forced_ != LoopRung::kAuto
+                                ? "its state does not fit on chip"
+                                : "its state does not divide into small lanes",
+                            as_graph)}};
+    }
     const auto per_turn = [&](double microseconds) {
       return strf("{:.2f} us", microseconds / turns_);
     };
-    if (best_.candidate == nullptr) {
-      return in_the_graph(machine_.quick_barriers || forced_ != LoopRung::kAuto
-                              ? "its state does not fit on chip"
-                              : "its state does not divide into small lanes",
-                          as_graph);
+    for (Rung& rung : rungs_) {
+      rung.note += strf("; by estimate {} a turn, against {} in the graph",
+                        per_turn(rung.microseconds), per_turn(as_graph));
     }
-    if (forced_ == LoopRung::kAuto && as_graph <= best_.microseconds) {
-      return in_the_graph(strf("that is faster, by estimate {} a turn against {} in one kernel",
-                               per_turn(as_graph), per_turn(best_.microseconds)),
-                          as_graph);
+    const double as_kernel = rungs_[0].microseconds;
+    if (forced_ == LoopRung::kAuto) {
+      add(in_the_graph(strf("{}by estimate {} a turn against {} in one kernel",
+                            as_graph < as_kernel ? "that is faster, " : "", per_turn(as_graph),
+                            per_turn(as_kernel)),
+                       as_graph));
     }
-    best_.note = strf("{}; by estimate {} a turn, against {} in the graph",
-                      describe(best_.candidate->kernel.program), per_turn(best_.microseconds),
-                      per_turn(as_graph));
-    return std::move(best_);
+    const double doubt = kDoubtfulRatio * rungs_[0].microseconds;
+    std::erase_if(rungs_, [&](const Rung& rung) { return rung.microseconds > doubt; });
+    return {std::move(rungs_)};
   }
 
   passes::LoopFunction function_;
@@ -414,15 +365,16 @@ class Ladder {
   double turns_;
   std::vector<LaneAxis> lanes_;
   std::set<int64_t> block_groups_;
-  RungChoice best_{nullptr, std::numeric_limits<double>::infinity(), ""};
+  // The quickest by estimate first.
+  std::vector<Rung> rungs_;
 };
 
 }  // namespace
 
 RungChoice choose_rung(const Op& loop, const std::vector<bool>& wanted,
                        const LoopSetting& setting) {
-  if (std::optional<RungChoice> refusal = obstacle(loop, setting.target))
-    return std::move(*refusal);
+  if (const std::optional<Obstacle> obstacle = find_obstacle(loop, setting.target))
+    return {{in_the_graph(obstacle->reason, 0)}, obstacle->culprit};
   return Ladder(passes::outline_loop(loop, wanted).function, setting).choose();
 }
 

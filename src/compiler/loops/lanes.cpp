@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "ir/queries.h"
+#include "machine/cost_model.h"
 #include "passes/loops/division.h"
 
 namespace reprise::compiler {
@@ -14,12 +15,15 @@ namespace {
 constexpr size_t kMostLaneAxes = 3;
 constexpr int kMostAttempts = 12;
 constexpr double kMostRepeatedShare = 0.7;
+// Groups that overlap cost a test for each store, so equal ones may be this much larger.
+constexpr double kMostOversize = 1.125;
 
 std::optional<passes::LoopFunction> divide_lanes(const passes::LoopFunction& function,
                                                  const passes::SplitAxes& matches,
-                                                 const passes::Level& level) {
-  const auto division = passes::divide(function, matches, level, passes::Coupling::kLanes);
+                                                 const passes::Level& level, int64_t span = 1) {
+  auto division = passes::divide(function, matches, level, passes::Coupling::kLanes);
   if (!division) return std::nullopt;
+  division->widen(span);
   return passes::program_of_part(function, *division);
 }
 
@@ -38,6 +42,13 @@ int64_t largest_divisor(int64_t number, int64_t most) {
   int64_t divisor = std::min(number, most);
   while (number % divisor != 0) --divisor;
   return divisor;
+}
+
+// A group that repeats its neighbour's lanes would read entries of theirs that are not written yet.
+bool reads_a_stack(const passes::LoopFunction& function) {
+  const UseCounts uses = count_uses(function.body);
+  return std::ranges::any_of(passes::stack_values(function),
+                             [&](const Value* stack) { return uses.at(stack) > 1; });
 }
 
 }  // namespace
@@ -85,14 +96,22 @@ std::optional<LaneGroup> group_lanes(const passes::LoopFunction& function,
   kernel::Geometry& geometry = group.geometry;
   Dims strides;
   for (const LaneAxis& axis : axes) {
-    const passes::Level level{std::ssize(strides),
-                              largest_divisor(axis.lanes, most_groups / geometry.groups())};
-    if (level.parts == 1) continue;
-    auto part = divide_lanes(group.function,
-                             passes::matching_axes(group.function, {axis.seed}, level), level);
+    const int64_t most = most_groups / geometry.groups();
+    int64_t parts = largest_divisor(axis.lanes, most);
+    int64_t span = ceil_div(axis.lanes, most);
+    const bool overlaps = as_real(axis.lanes / parts) > kMostOversize * as_real(span) &&
+                          !reads_a_stack(group.function);
+    if (overlaps) parts = axis.lanes;
+    if (!overlaps) span = 1;
+    if (parts == 1) continue;
+    const passes::Level level{std::ssize(strides), parts};
+    auto part = divide_lanes(
+        group.function, passes::matching_axes(group.function, {axis.seed}, level), level, span);
     if (!part) return std::nullopt;
     group.function = std::move(*part);
-    geometry.lane_parts.push_back(level.parts);
+    geometry.lane_parts.push_back(ceil_div(parts, span));
+    geometry.lane_spans.push_back(span);
+    geometry.last_parts.push_back(parts - span);
     strides.push_back(axis.stride);
   }
   geometry.level_order = iota_dims(std::ssize(strides));

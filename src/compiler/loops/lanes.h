@@ -25,7 +25,7 @@ struct LaneGroup {
   kernel::Geometry geometry;
 };
 
-// Makes as many equal groups as it can, up to `most_groups`.
+// Makes as many equal groups as it can, up to `most_groups`. The last two may overlap.
 std::optional<LaneGroup> group_lanes(const passes::LoopFunction& function,
                                      const std::vector<LaneAxis>& axes, int64_t most_groups);
 

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "compiler/loops/estimates.h"
-#include "compiler/step_facts.h"
+#include "compiler/loops/rung_trial.h"
 #include "ir/builder.h"
 #include "ir/queries.h"
 #include "ir/views.h"
@@ -14,30 +14,24 @@
 namespace reprise::compiler {
 namespace {
 
-// As plan/costs.h counts them.
-double flops_of(const Op& op) {
-  if (is_control_flow(op.kind)) {
-    double most = 0;
-    for (const Region& region : op.regions) {
-      double sum = 0;
-      for (const auto& inner : region.ops) sum += flops_of(*inner);
-      most = std::max(most, sum);
-    }
-    return most * static_cast<double>(is_counted(op) ? trip_count(op) : 1);
-  }
-  return static_cast<double>(arithmetic_of(op));
-}
+// Timing a loop that is shorter than this would gain too little for the kernels that it builds.
+constexpr double kLeastTimedUs = 100;
 
 class LoopReplacer {
  public:
   LoopReplacer(const Region& body, const LoopSetting& setting)
       : setting_(setting), target_(setting.target), uses_(count_uses(body)) {}
 
-  // Inner loops first, since an outer one competes with them.
-  void choose(Region& region) {
+  // Inner loops first, since an outer one competes with them. The region runs about so many times.
+  void choose(Region& region, double repeats) {
     for (const auto& op : region.ops) {
       if (!is_control_flow(op->kind)) continue;
-      for (Region& nested : op->regions) choose(nested);
+      op->attributes.erase("chosen");
+      // A fallback runs only after a check has fired.
+      const double turns = op->attributes.has("is_fallback") ? 0
+                           : op->kind == OpKind::kLoop       ? expected_turns(*op)
+                                                             : 1;
+      for (Region& nested : op->regions) choose(nested, repeats * turns);
       if (op->kind != OpKind::kLoop) continue;
       if (op->attributes.has("spans")) {
         op->attributes.set("note", std::string("spans of a longer loop, one at a time"));
@@ -49,64 +43,15 @@ class LoopReplacer {
                                "an inner loop may outlast the watchdog of the GPU's display");
         continue;
       }
-      std::vector<bool> wanted;
-      for (const auto& result : op->results) wanted.push_back(uses_[result.get()] > 0);
-      RungChoice choice = choose_rung(*op, wanted, setting_);
-      op->attributes.set("note", choice.note);
-      if (choice.culprit != nullptr) {
-        const auto [line, column, call] = choice.culprit->location;
-        op->attributes.set("culprit", Dims{line, column, call});
-      }
-      if (choice.candidate == nullptr || is_too_long(*op, choice.microseconds)) continue;
-      op->attributes.set("nanoseconds",
-                         static_cast<int64_t>(std::min(1e3 * choice.microseconds, 1e18)));
-      for_each_op(op->regions[0], [&](const Op& inner) { chosen_.erase(&inner); });
-      chosen_[op.get()] = {std::move(choice.candidate), std::move(wanted)};
+      choose_for(*op, repeats);
     }
   }
 
   std::optional<Values> replace(Builder& builder, const Op& loop) {
-    auto entry = chosen_.extract(&loop);
-    if (entry.empty()) return std::nullopt;
-    const Candidate& candidate = *entry.mapped().candidate;
-    // Earlier loops have been replaced since, so the inputs are found again.
-    const passes::LoopOutline outline = passes::outline_loop(loop, entry.mapped().wanted);
-    kernel::AssembledKernel made =
-        kernel::assemble(candidate.kernel.program, target_.multiprocessors());
-
-    const size_t stacks = outline.function.stacks;
-    Values operands;
-    for (size_t i = 0; i < stacks; ++i) operands.push_back(loop.operands[outline.carries[i]]);
-    if (made.counter_words > 0) {
-      operands.push_back(builder.splat({DType::kU32, {made.counter_words}}, 0));
-    }
-    std::vector<TensorType> types = types_of(operands);
-    const size_t in_place = operands.size();
-    for (size_t i = stacks; i < outline.carries.size(); ++i) {
-      types.push_back(loop.result(outline.carries[i])->type);
-    }
-    if (made.scratch_bytes > 0) types.push_back({DType::kU8, {made.scratch_bytes}});
-    operands.insert(operands.end(), outline.inputs.begin(), outline.inputs.end());
-    for (const Array& constant : candidate.constants)
-      operands.push_back(builder.constant(constant));
-
-    const Values filled =
-        builder.add(OpKind::kLoopKernel, operands, types,
-                    {{"in_place", static_cast<int64_t>(in_place)},
-                     {"kernel", std::ssize(kernels)},
-                     {"flops", static_cast<int64_t>(std::min(flops_of(loop), 1e18))},
-                     {"note", loop.attributes.text("note")}});
-    made.kernel.may_not_end = !is_counted(loop);
-    for_each_op(loop.regions[0], [&](const Op& inner) {
-      made.kernel.may_not_end |= inner.kind == OpKind::kLoop && !is_counted(inner);
-    });
-    kernels.push_back(std::move(made.kernel));
-    // Any value of the right type will do for a result that has no use.
-    Values results = loop.operands;
-    for (size_t i = 0; i < outline.carries.size(); ++i) {
-      results[outline.carries[i]] = filled[i < stacks ? i : i - stacks + in_place];
-    }
-    return results;
+    if (!loop.attributes.has("chosen")) return std::nullopt;
+    const LoopKernel& chosen = chosen_[loop.attributes.integer("chosen")];
+    return place_loop_kernel(builder, loop, chosen, chosen.candidate->kernel.program,
+                             target_.multiprocessors(), kernels);
   }
 
   std::vector<Kernel> kernels;
@@ -114,10 +59,29 @@ class LoopReplacer {
   std::unordered_map<const Op*, int64_t> too_long;
 
  private:
-  struct Chosen {
-    std::unique_ptr<Candidate> candidate;
+  void choose_for(Op& loop, double repeats) {
     std::vector<bool> wanted;
-  };
+    for (const auto& result : loop.results) wanted.push_back(uses_[result.get()] > 0);
+    const auto [rungs, culprit] = choose_rung(loop, wanted, setting_);
+    loop.attributes.set("note", rungs[0].note);
+    const bool is_timed = rungs.size() > 1 && target_.compares_variants() &&
+                          repeats * rungs[0].microseconds >= kLeastTimedUs;
+    const size_t quickest = is_timed ? time_rungs(loop, wanted, rungs, chosen_, setting_) : 0;
+    const Rung& rung = rungs[quickest];
+    if (quickest > 0) loop.attributes.set("note", rung.note + "; but it was quickest in a trial");
+    if (culprit != nullptr) {
+      const auto [line, column, call] = culprit->location;
+      loop.attributes.set("culprit", Dims{line, column, call});
+    }
+    if (rung.candidate == nullptr || is_too_long(loop, rung.microseconds)) return;
+    for_each_body(loop.regions[0], [](Region& region) {
+      for (const auto& inner : region.ops) inner->attributes.erase("chosen");
+    });
+    loop.attributes.set("nanoseconds",
+                        static_cast<int64_t>(std::min(1e3 * rung.microseconds, 1e18)));
+    loop.attributes.set("chosen", std::ssize(chosen_));
+    chosen_.push_back({rung.candidate, std::move(wanted)});
+  }
 
   bool holds_a_long_loop(const Op& loop) const {
     bool found = false;
@@ -143,7 +107,8 @@ class LoopReplacer {
   const LoopSetting& setting_;
   const Target& target_;
   UseCounts uses_;
-  std::unordered_map<const Op*, Chosen> chosen_;
+  // Each has a loop whose `chosen` is its place.
+  std::vector<LoopKernel> chosen_;
 };
 
 }  // namespace
@@ -151,7 +116,7 @@ class LoopReplacer {
 std::vector<Kernel> make_loop_kernels(Region& body, const LoopSetting& setting) {
   if (setting.forced == LoopRung::kGraph) return {};
   LoopReplacer replacer(body, setting);
-  replacer.choose(body);
+  replacer.choose(body, 1);
   if (!replacer.too_long.empty()) {
     rewrite(body, [&](Builder& builder, Op& op) -> std::optional<Values> {
       const auto turns = replacer.too_long.extract(&op);

@@ -11,6 +11,11 @@ RP_FUNCTION RpWorker rp_with_shared(RpWorker worker, i32 offset) {
   return worker;
 }
 
+RP_FUNCTION RpWorker rp_from_thread(RpWorker worker, i32 first) {
+  worker.thread -= first;
+  return worker;
+}
+
 #ifdef RP_HOST
 
 RP_FUNCTION void rp_cluster_barrier(RpWorker worker) { worker.host->cluster_barrier(worker.host); }
@@ -143,9 +148,7 @@ struct RpExchange {
   RP_METHOD Word& word(u32 piece, u32 i) {
     return words[(i / kRun * kPieces + piece) * kRun + i % kRun];
   }
-  RP_METHOD u32 beside(i32 distance) {
-    return block + distance < (u32)kBlocks ? block + distance : block;
-  }
+  RP_METHOD u32 beside(i32 distance) { return (block + kBlocks + distance) % (u32)kBlocks; }
 
   RP_METHOD void post(RpWorker worker) {
     ++number;

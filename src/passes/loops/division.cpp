@@ -266,9 +266,9 @@ class Divider {
       for (const auto& result : op.results) out_.rows[result.get()] = *rows;
       needs = *operand_needs(op, *rows);
     } else if (const auto axis = partial_axis(op)) {
-      out_.partial[&op] = *axis;
+      const Window own = out_.partial[&op] = own_rows(op.operands[0]->type, *axis, level_);
       possible_ &= is_team_ || op.attributes.has("any_lane");
-      std::fill_n(needs.begin(), op.results.size(), own_rows(op.operands[0]->type, *axis, level_));
+      std::fill_n(needs.begin(), op.results.size(), own);
     }
     for (size_t i = 0; i < needs.size(); ++i) need(op.operands[i], needs[i]);
   }
@@ -291,6 +291,17 @@ class Divider {
 Need Division::rows_of(const Value* value) const {
   const auto found = rows.find(value);
   return found == rows.end() ? std::nullopt : Need(found->second);
+}
+
+void Division::widen(int64_t span) {
+  const auto widen_all = [&](auto& windows) {
+    for (auto& [key, window] : windows) window.extent += (span - 1) * window.step;
+  };
+  widen_all(rows);
+  widen_all(partial);
+  widen_all(written);
+  level.parts -= span - 1;
+  level.span = span;
 }
 
 bool is_taken_as_needed(const Op& op) {

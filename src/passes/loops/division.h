@@ -23,12 +23,14 @@ struct Division {
   std::unordered_map<const Value*, Window> rows;
   // Values of which a part needs rows that it has not: a few of its neighbours', or else any.
   std::unordered_map<const Value*, Need> exchanged;
-  // Reductions of which each part does its own rows along this axis of the input.
-  std::unordered_map<const Op*, int64_t> partial;
+  // Reductions of which each part does its own rows of the input.
+  std::unordered_map<const Op*, Window> partial;
   // Updates of stacks and outputs of which each part writes its own rows.
   std::unordered_map<const Op*, Window> written;
 
   Need rows_of(const Value* value) const;
+  // For a division into single lanes: each part takes so many. That need not divide their number.
+  void widen(int64_t span);
 };
 
 // Whether each use of the op's result computes it again.

@@ -11,14 +11,6 @@ namespace {
 constexpr int64_t kMostTaggedBytes = 8 << 10;
 constexpr int64_t kMostTaggedEdgeBytes = 2 << 10;
 
-Value* slice_rows(Builder& builder, Value* value, int64_t axis, int64_t first, int64_t count) {
-  Dims starts(value->type.dims.size());
-  Dims sizes = value->type.dims;
-  starts[axis] = first;
-  sizes[axis] = count;
-  return builder.slice(value, starts, sizes);
-}
-
 class PartWriter {
  public:
   explicit PartWriter(const Division& division) : division_(division), level_(division.level) {}
@@ -166,16 +158,15 @@ class PartWriter {
   }
 
   // Every part adds up all the partial results, in the same order, and so gets the same bits.
-  Values write_partial_reduction(Builder& builder, const Op& op, int64_t axis) {
+  Values write_partial_reduction(Builder& builder, const Op& op, const Window& own) {
     const size_t count = op.results.size();
     const TensorType& input = op.operands[0]->type;
-    const Window own = own_rows(input, axis, level_);
     Needs needs(count, own);
     needs.resize(2 * count);
     Values operands = fetch_operands(builder, op, needs);
     for (size_t i = 0; i < count; ++i) {
-      operands[i] =
-          fill_outside(builder, operands[i], own, input.dims[axis], level_, operands[count + i]);
+      operands[i] = fill_outside(builder, operands[i], own, input.dims[own.axis], level_,
+                                 operands[count + i]);
     }
     const auto reduce = [&](const Dims& axes) {
       return builder.reduce(operands, axes, std::move(scalar_regions(builder, op)[0]),
@@ -195,8 +186,8 @@ class PartWriter {
     if (const auto own = division_.written.find(&op); own != division_.written.end()) {
       return write_own_rows(builder, op, own->second);
     }
-    if (const auto axis = division_.partial.find(&op); axis != division_.partial.end()) {
-      return write_partial_reduction(builder, op, axis->second);
+    if (const auto own = division_.partial.find(&op); own != division_.partial.end()) {
+      return write_partial_reduction(builder, op, own->second);
     }
     const Need rows = division_.rows_of(op.result());
     const Values operands =
@@ -206,7 +197,7 @@ class PartWriter {
                           : builder.add(op.kind, operands, types_of(op.result_values()),
                                         op.attributes, std::move(regions));
     // Parts that repeat a scatter must agree on its result, even if its indices collide.
-    if (op.kind == OpKind::kScatter && (!rows || rows->extent != rows->step)) {
+    if (op.kind == OpKind::kScatter && (!rows || rows->extent != rows->step * level_.span)) {
       results[0]->op->attributes.set("ordered", int64_t{1});
       results[0]->op->attributes.set("unique_indices", int64_t{0});
     }

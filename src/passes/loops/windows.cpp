@@ -74,6 +74,14 @@ Values narrow(Builder& builder, const Op& op, const Window& window, const Level&
   return results;
 }
 
+Value* slice_rows(Builder& builder, Value* value, int64_t axis, int64_t first, int64_t count) {
+  Dims starts(value->type.dims.size());
+  Dims sizes = value->type.dims;
+  starts[axis] = first;
+  sizes[axis] = count;
+  return builder.slice(value, starts, sizes);
+}
+
 Value* window_of(Builder& builder, Value* whole, const Window& window, const Level& level) {
   TensorType type = whole->type;
   type.dims[window.axis] = window.extent;
@@ -104,6 +112,7 @@ Value* fill_outside(Builder& builder, Value* rows, const Window& window, int64_t
 void add_part_offset(Attributes& attributes, const Window& own, const Level& level) {
   for (const auto& [name, entry] : {std::pair("part_levels", level.number),
                                     {"part_counts", level.parts},
+                                    {"part_spans", level.span},
                                     {"part_axes", own.axis},
                                     {"part_steps", own.step}}) {
     attributes.set(name, concat(attributes.has(name) ? attributes.dims(name) : Dims(), {entry}));

@@ -91,7 +91,7 @@ Index part_number(CodeWriter& code, int64_t level, int64_t parts) {
   return code.index(expr("place.part[{}]", level), parts);
 }
 
-// Rows outside the tensor repeat the nearest one.
+// Rows outside the tensor repeat the nearest one, unless it wraps.
 Exprs part(ElementEmitter& emitter, const Op& op, const Indices& offsets) {
   CodeWriter& code = emitter.code();
   const Attributes& attributes = op.attributes;
@@ -104,6 +104,7 @@ Exprs part(ElementEmitter& emitter, const Op& op, const Indices& offsets) {
   for (const Index& offset : offsets) {
     Indices at = delinearize(offset, op.result()->type.dims);
     at[axis] = at[axis] + first;
+    if (attributes.has("wraps")) at[axis] = floor_mod(at[axis], whole[axis]);
     if (at[axis].min() < 0 || at[axis].max() >= whole[axis]) {
       at[axis] = emitter.clamp(DType::kI32, code.value_of(at[axis]), whole[axis] - 1);
     }
@@ -182,6 +183,24 @@ Indices start_of_write(ElementEmitter& emitter, const Op& op) {
                     attributes.dims("part_steps")[i];
   }
   return start;
+}
+
+Expr is_written_by_own_part(ElementEmitter& emitter, const Op& op, const Indices& at) {
+  CodeWriter& code = emitter.code();
+  Expr condition;
+  if (!op.attributes.has("part_spans")) return condition;
+  Indices rows = at;
+  for (size_t i = op.attributes.dims("part_spans").size(); i-- > 0;) {
+    const auto entry = [&](const char* list) { return op.attributes.dims(list)[i]; };
+    const Index number = part_number(code, entry("part_levels"), entry("part_counts"));
+    Index& row = rows[entry("part_axes")];
+    row = row + number * entry("part_steps");
+    const int64_t span = entry("part_spans");
+    if (span == 1) continue;
+    const Index first = floor_div(number + (span - 1), span) * (span * entry("part_steps"));
+    condition = both(condition, expr("{} >= {}", code.value_of(row), code.value_of(first)));
+  }
+  return condition;
 }
 
 Index offset_in_whole(const Index& offset, const Dims& part, const Indices& start,

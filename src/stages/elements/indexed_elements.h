@@ -26,6 +26,8 @@ Indices clamped_start(ElementEmitter& emitter, const Op& op, size_t first, const
 
 // Where an update or a share begins in its result, for the part of a loop kernel that runs it.
 Indices start_of_write(ElementEmitter& emitter, const Op& op);
+// Whether the element at these coordinates of an update is not one of a neighbouring part's lanes.
+Expr is_written_by_own_part(ElementEmitter& emitter, const Op& op, const Indices& at);
 
 // The offset in `whole` of the element at `offset` in a part that begins at `start`.
 Index offset_in_whole(const Index& offset, const Dims& part, const Indices& start,

@@ -80,6 +80,8 @@ void emit_update(StageWriter& writer) {
   const Op& op = *writer.stage.ops[0];
   const Value* update = op.operands[overwritten_operands(op)];
   const TensorType& whole = op.result()->type;
+  const bool overlaps =
+      op.attributes.has("part_spans") && !all_are(op.attributes.dims("part_spans"), 1);
   for_each_vector(writer, [&](const auto& offsets, const auto& valid) {
     const Indices start = start_of_write(writer.emitter, op);
     const Expr guard = op.attributes.has("guarded") ? writer.emitter.value(op.operands.back()) : "";
@@ -89,10 +91,18 @@ void emit_update(StageWriter& writer) {
       for (const Index& offset : offsets[i]) {
         targets.push_back(offset_in_whole(offset, update->type.dims, start, whole.dims));
       }
-      writer.code.when(both(valid[i], guard), [&] {
-        writer.code.store(writer.emitter.output_pointer(op.result()), whole.dtype, targets,
-                          writer.emitter.values(update, offsets[i]));
-      });
+      const Exprs values = writer.emitter.values(update, offsets[i]);
+      const auto store = [&](size_t first, size_t last) {
+        const Expr is_own = is_written_by_own_part(
+            writer.emitter, op, delinearize(offsets[i][first], update->type.dims));
+        writer.code.when(both(both(valid[i], guard), is_own), [&] {
+          writer.code.store(writer.emitter.output_pointer(op.result()), whole.dtype,
+                            {targets.data() + first, targets.data() + last},
+                            {values.data() + first, values.data() + last});
+        });
+      };
+      const size_t run = overlaps ? 1 : targets.size();
+      for (size_t first = 0; first < targets.size(); first += run) store(first, first + run);
     }
   });
 }

@@ -165,8 +165,7 @@ class ColumnStage : ReduceStage {
             }
             valid.push_back(both(patch.valid, step.valid));
           }
-          accumulate(stage_.reductions, accumulators, offsets, valid);
-          writer_.write_outputs(element_outputs_, offsets, valid);
+          visit(stage_.reductions, accumulators, offsets, valid, true);
         });
     States states;
     for (const Accumulators& one : accumulators) states.push_back(one.read());

@@ -50,6 +50,22 @@ class ReduceStage {
     }
   }
 
+  // A thread past the end loads the last elements too, unless their owner may be overwriting them.
+  void visit(const std::vector<const Op*>& reductions,
+             const std::vector<Accumulators>& accumulators, const std::vector<Indices>& offsets,
+             const Exprs& valid, bool writes) {
+    const auto take = [&](const std::vector<Indices>& own, const Exprs& conditions) {
+      accumulate(reductions, accumulators, own, conditions);
+      if (writes) writer_.write_outputs(element_outputs_, own, conditions);
+    };
+    if (!writer_.site.is_in_place || element_outputs_.empty() ||
+        std::ranges::all_of(valid, &Expr::empty)) {
+      return take(offsets, valid);
+    }
+    for (size_t i = 0; i < offsets.size(); ++i)
+      code_.when(valid[i], [&] { take({offsets[i]}, {""}); });
+  }
+
   Tuple combine(const Op& op, Tuple a, const Tuple& b) {
     a.insert(a.end(), b.begin(), b.end());
     return emitter_.apply(op.regions[0], a);

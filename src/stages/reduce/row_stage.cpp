@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 
 #include "stages/reduce/reduce_stage.h"
 
@@ -9,6 +10,8 @@ namespace {
 constexpr int64_t kMostHeldElements = 32;
 constexpr int64_t kMostHoldingThreads = 512;
 constexpr int64_t kShortRowVectors = 8;
+constexpr int64_t kHeavyCost = 64;
+constexpr int64_t kCombiningInstructions = 4;
 
 // A team of threads takes a row, and goes over it once for each round of reductions.
 class RowStage : ReduceStage {
@@ -87,7 +90,30 @@ class RowStage : ReduceStage {
     if (team_ > kWarpThreads && vectors_ * stage_.cost <= kWarpThreads * 16) team_ = kWarpThreads;
     const int64_t held = writer_.unrolling(width_, kMostHeldElements / width_);
     unroll_ = vectors_ > team_ * held ? std::min<int64_t>(held, 4) : held;
+    if (stage_.cost >= kHeavyCost && team_ <= kWarpThreads) share_heavy_rows();
     return team_ > kWarpThreads ? threads : std::min(threads, round_up(rows * team_, kWarpThreads));
+  }
+
+  // Such a stage is bound by its arithmetic, so the team that leaves fewest lanes idle is the best.
+  // More than a vector at a time would only spill registers.
+  void share_heavy_rows() {
+    const auto instructions = [&](int64_t team) {
+      const int64_t threads =
+          std::min(writer_.site.threads, round_up(stage_.shape.outer * team, kWarpThreads));
+      const int64_t combining =
+          std::countr_zero<uint64_t>(team) * std::ssize(stage_.reductions) * kCombiningInstructions;
+      return ceil_div(stage_.shape.outer * team, threads) *
+             ceil_div(threads, kSchedulers * kWarpThreads) *
+             (ceil_div(vectors_, team) * width_ * stage_.cost + combining);
+    };
+    // A scheduler needs a few warps, or it waits for each instruction's operands.
+    const int64_t enough =
+        std::min<int64_t>(writer_.site.threads / 2, 2 * kSchedulers * kWarpThreads);
+    for (int64_t team = 1; team <= kWarpThreads; team *= 2) {
+      if (stage_.shape.outer * team >= enough && instructions(team) < instructions(team_))
+        team_ = team;
+    }
+    if (vectors_ > team_ * unroll_) unroll_ = 1;
   }
 
   void choose_team() {
@@ -145,8 +171,7 @@ class RowStage : ReduceStage {
         offsets.push_back(run_of((row_.position * vectors_ + place.position) * width_, width_));
         valid.push_back(both(row_.valid, place.valid));
       }
-      accumulate(reductions, accumulators, offsets, valid);
-      if (is_last) writer_.write_outputs(element_outputs_, offsets, valid);
+      visit(reductions, accumulators, offsets, valid, is_last);
     });
   }
 
