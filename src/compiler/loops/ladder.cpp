@@ -301,7 +301,7 @@ class Ladder {
     if (passes::LoopFunction periodic = function.clone(); passes::find_rolls(periodic)) {
       kernel::Geometry ring = geometry;
       const int64_t rows = function.loop().result(seeds[0].carry)->type.dims[seeds[0].axis];
-      while (scope == kernel::Scope::kGrid && rows % ring.blocks != 0) --ring.blocks;
+      if (scope == kernel::Scope::kGrid) ring.blocks = largest_divisor(rows, blocks);
       if (2 * ring.blocks > blocks && try_halos(periodic, seeds, ring, true)) return;
     }
     try_halos(function, seeds, geometry, false);

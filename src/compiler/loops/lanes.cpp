@@ -38,12 +38,6 @@ double work_of_turn(const passes::LoopFunction& function) {
   return work;
 }
 
-int64_t largest_divisor(int64_t number, int64_t most) {
-  int64_t divisor = std::min(number, most);
-  while (number % divisor != 0) --divisor;
-  return divisor;
-}
-
 // A group that repeats its neighbour's lanes would read entries of theirs that are not written yet.
 bool reads_a_stack(const passes::LoopFunction& function) {
   const UseCounts uses = count_uses(function.body);
@@ -52,6 +46,12 @@ bool reads_a_stack(const passes::LoopFunction& function) {
 }
 
 }  // namespace
+
+int64_t largest_divisor(int64_t number, int64_t most) {
+  int64_t divisor = std::min(number, most);
+  while (number % divisor != 0) --divisor;
+  return divisor;
+}
 
 std::vector<LaneAxis> find_lane_axes(const passes::LoopFunction& function) {
   std::vector<LaneAxis> guesses;
@@ -97,12 +97,12 @@ std::optional<LaneGroup> group_lanes(const passes::LoopFunction& function,
   Dims strides;
   for (const LaneAxis& axis : axes) {
     const int64_t most = most_groups / geometry.groups();
-    int64_t parts = largest_divisor(axis.lanes, most);
-    int64_t span = ceil_div(axis.lanes, most);
-    const bool overlaps = as_real(axis.lanes / parts) > kMostOversize * as_real(span) &&
+    const int64_t even = largest_divisor(axis.lanes, most);
+    const int64_t fewest_lanes = ceil_div(axis.lanes, most);
+    const bool overlaps = as_real(axis.lanes / even) > kMostOversize * as_real(fewest_lanes) &&
                           !reads_a_stack(group.function);
-    if (overlaps) parts = axis.lanes;
-    if (!overlaps) span = 1;
+    const int64_t parts = overlaps ? axis.lanes : even;
+    const int64_t span = overlaps ? fewest_lanes : 1;
     if (parts == 1) continue;
     const passes::Level level{std::ssize(strides), parts};
     auto part = divide_lanes(

@@ -8,6 +8,8 @@
 
 namespace reprise::compiler {
 
+int64_t largest_divisor(int64_t number, int64_t most);
+
 // An axis of a loop's state along which no element ever needs another.
 struct LaneAxis {
   passes::CarryAxis seed;

@@ -46,8 +46,6 @@ void fix_turns(kernel::Tasks& tasks, double unknown_turns) {
   for (kernel::Task& task : tasks) {
     if (task.kind == kernel::Task::Kind::kLeaveUnless)
       task.trip_count = static_cast<int64_t>(unknown_turns);
-  }
-  for (kernel::Task& task : tasks) {
     for (kernel::Tasks& body : task.bodies) fix_turns(body, kUnknownInnerTurns);
   }
 }

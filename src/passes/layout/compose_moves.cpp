@@ -73,7 +73,6 @@ class Composer {
       const int64_t place = places.integer(i);
       table.set_bits(i, starts.at(place / kMostElementsOfALane) + place % kMostElementsOfALane);
     }
-    is_composing_ = true;
     Value* picked =
         builder.add_one(OpKind::kGather, {builder.concatenate(pieces, 1), builder.constant(table)},
                         {type.dtype, {type.dims[0], places.elements()}},
@@ -85,11 +84,8 @@ class Composer {
                          {"index_vector_dim", int64_t{1}},
                          {"slice_sizes", Dims{type.dims[0], 1}}});
     if (pieces.size() >= kManySources) picked->op->attributes.set("alone", int64_t{1});
-    is_composing_ = false;
     return builder.reshape(picked, type.dims);
   }
-
-  bool is_composing() const { return is_composing_; }
 
  private:
   // The most concatenations and gathers on a way back to the sources. A gather counts as two.
@@ -136,7 +132,6 @@ class Composer {
   Values sources_;
   std::unordered_map<const Value*, Array> places_;
   std::unordered_map<const Value*, int> depths_;
-  bool is_composing_ = false;
 };
 
 }  // namespace
@@ -144,7 +139,7 @@ class Composer {
 void compose_moves(Region& body) {
   Composer composer;
   rewrite(body, [&](Builder& builder, Op& op) -> std::optional<Values> {
-    Value* composed = composer.is_composing() ? nullptr : composer.compose(builder, op);
+    Value* composed = composer.compose(builder, op);
     return composed != nullptr ? std::optional(Values{composed}) : std::nullopt;
   });
 }
