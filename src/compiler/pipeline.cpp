@@ -235,6 +235,7 @@ constexpr std::array kPipeline{
     REPRISE_PASS(read_in_stored_order, it.target.costs()),
     REPRISE_PASS(lay_out_scatters, it.target),
     REPRISE_PASS(unroll_short_axes, it.target),
+    REPRISE_PASS(sum_exponentials_online, it.target),
     REPRISE_PASS(clean_up),
     REPRISE_PASS(fuse_fp8_scales, it.target),
     REPRISE_PASS(eliminate_dead_code),

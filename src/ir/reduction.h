@@ -13,6 +13,10 @@ struct ReductionShape {
   int64_t inner = 1;
 
   int64_t results() const { return outer * inner; }
+  // One block is quick on a shorter row: a second kernel would cost more than it saves.
+  bool has_few_long_rows(int64_t multiprocessors) const {
+    return inner == 1 && reduced > 16384 && outer < multiprocessors;
+  }
   bool operator==(const ReductionShape&) const = default;
 };
 

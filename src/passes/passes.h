@@ -167,6 +167,10 @@ void lower_unit_reductions(Region& body);
 // stores no pairs. A reduction that one thread should make is marked `serial`.
 void fuse_pairwise_reductions(Region& body, const CostModel& costs);
 
+// The maximum and the sum of a softmax or a logsumexp become one reduction, where they would each
+// be a pass over memory: down columns, or along a few long rows.
+void sum_exponentials_online(Region& body, const Target& target);
+
 // A large transpose moves down past slices, pads, gathers and windows, and past the maps that lead
 // to those or to a reduction. They then read neighbouring elements, and a map transposes through
 // tiles.

@@ -50,6 +50,51 @@ def test_a_pairwise_maximum_is_one_of_its_terms():
     assert run(hits, a, b)[0][0].all()
 
 
+@pytest.mark.parametrize(
+    ("function", "dtype", "shape", "axis"),
+    [
+        (jax.nn.logsumexp, np.float32, (5001, 70), 0),
+        (jax.nn.logsumexp, np.float64, (11, 9, 1, 130), (0, 1)),
+        (jax.nn.softmax, np.float32, (3, 20_011), 1),
+        (jax.nn.softmax, np.float32, (7, 3, 3000), 1),
+        (jax.nn.log_softmax, np.float32, (3, 301, 37), 1),
+    ],
+)
+def test_a_maximum_and_its_exponentials_take_one_pass(function, dtype, shape, axis):
+    x = (RNG.standard_normal(shape) * 30).astype(dtype)
+    lanes = np.moveaxis(x, 0 if shape[-1] > 10_000 else -1, 0)
+    ramp = np.linspace(0, 0.01, lanes[0].size).reshape(lanes[0].shape)
+    changes = [(np.s_[:], ramp), (np.s_[2:], -np.inf), (np.s_[:], -np.inf), (1, np.inf)]
+    changes += [(np.s_[:2], np.inf), (2, np.nan), (np.s_[:], 1e30)]
+    for lane, (where, value) in zip(lanes, changes, strict=False):
+        lane[where] = value
+    found, compiled = run(lambda x: function(x, axis), x)
+    tolerance = 100 * np.finfo(dtype).eps
+    expected = on_cpu(lambda x: function(x, axis), np.float64(x))
+    # The logarithm of a sum near 1 is only as exact as that sum.
+    least = np.finfo(dtype).tiny if function is jax.nn.softmax else tolerance
+    assert_allclose(found, expected, rtol=tolerance, atol=least)
+    maximum_alone = run(lambda x: x.max(axis), x)[1]
+    text, alone = compiled.as_text(), maximum_alone.as_text()
+    assert text.count("reduce tensor") == alone.count("reduce tensor")
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: jnp.exp(x - x.max(0)[:, None]).sum(0),
+        lambda x: jnp.exp(x - x.max(1)).sum(0),
+        lambda x: jnp.exp(x - x.max(0)).sum(1),
+        lambda x: jnp.exp(x - x.max(0, initial=2.0)).sum(0, initial=5.0),
+        lambda x: jnp.exp(x - jnp.where(x[0] > 0, x.max(0), 1.5)).sum(0),
+        lambda x: jnp.exp(x - jnp.maximum(x.max(0), 2.5)).sum(0),
+    ],
+)
+def test_other_shifts_of_exponentials(function):
+    x = RNG.standard_normal((90, 90), np.float32)
+    assert_allclose(run(function, x)[0], on_cpu(function, x), rtol=1e-5)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("exponent", [0.5, -0.5, 1.5, -1.5, 3.5, -3.5])
 def test_half_integer_powers(dtype, exponent):

@@ -10,8 +10,7 @@
 namespace reprise::passes {
 namespace {
 
-// One block is quick on a row up to this long; a second kernel would cost more than it saves.
-constexpr int64_t kShortRow = 16384;
+// One block is quick on a column up to this long.
 constexpr int64_t kShortColumn = 4096;
 // From here on a column reduction is limited by bandwidth, and wants wide accesses on every SM.
 constexpr int64_t kElementsPerMultiprocessor = 20'000;
@@ -145,7 +144,7 @@ class ReductionLowering {
     }
     if (multiprocessors_ == 1) return 1;
     if (inner == 1) {
-      if (reduced <= kShortRow || outer >= multiprocessors_) return 1;
+      if (!shape.has_few_long_rows(multiprocessors_)) return 1;
       return std::min(ceil_div(4 * multiprocessors_, outer), reduced / 2048);
     }
     if (reduced <= kShortColumn &&
