@@ -99,6 +99,7 @@ class Case:
 
     def compile(self) -> float:
         """The seconds from the lowered program to its first result."""
+        self.trace()
         self.load()
         return round(seconds(self.call_and_wait), 3)
 
