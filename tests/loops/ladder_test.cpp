@@ -62,6 +62,13 @@ TEST(Ladder, TakesAGridWhereThereAreNoClusters) {
   EXPECT_THAT(note_for(recurrent_network(8, 256, 50), older), StartsWith("one kernel: a grid"));
 }
 
+TEST(Ladder, ExchangesVectorsAndNotTheirOuterProduct) {
+  HopperTarget target;
+  target.card.cache_bytes = 1 << 20;
+  EXPECT_THAT(loop_notes(plan_of(alternating_reductions(1500, 2000, 50), target, LoopRung::kGrid)),
+              ElementsAre(StartsWith("one kernel: a grid")));
+}
+
 TEST(Ladder, KeepsTheLanesOfAGradientApart) {
   EXPECT_THAT(note_for(gradient_of_recurrence(32, 128, 50)),
               AllOf(StartsWith("one kernel: a block"), HasSubstr("each of 32 groups")));

@@ -121,6 +121,20 @@ class RandomLoop {
     }
   }
 
+  Tensor through_a_hidden_layer(const Tensor& x) {
+    const int64_t width = dice_.one_of({24, 67, 128});
+    const Tensor hidden = w_.map("xor", w_.dot(x, 1, w_.integers({features_, width}), 0), 5);
+    return w_.dot(hidden, 1, w_.integers({features_, width}), 1);
+  }
+
+  // As forces are summed, over either lane of each pair.
+  Tensor over_pairs_of_lanes(const Tensor& x) {
+    const Dims pairs = {lanes_, lanes_, features_};
+    return w_.sum(
+        w_.map("xor", {w_.broadcast(x, pairs, {0, 2}), w_.broadcast(any(), pairs, {1, 2})}),
+        {dice_.between(0, 1)});
+  }
+
   // In a scope of its own.
   Tensor nested(const Tensors& own) {
     const Tensors outer = pool_;
@@ -135,6 +149,7 @@ class RandomLoop {
 
   Tensor within_lanes(const Tensor& x) {
     if (dice_.percent(8)) return w_.sort({below(x, 5), any()}, 1)[1];
+    if (dice_.percent(8)) return through_a_hidden_layer(x);
     if (dice_.percent(30)) return as_simulators_do(x);
     switch (dice_.below(depth_ < 2 ? 16 : 12)) {
       case 0:
@@ -187,6 +202,7 @@ class RandomLoop {
     if (dice_.percent(is_periodic_ ? 90 : 0))
       return w_.roll(x, dice_.percent(80) ? 0 : 1, dice_.between(-3, 3));
     if (dice_.percent(8)) return w_.sort({x}, 0)[0];
+    if (dice_.percent(12)) return over_pairs_of_lanes(x);
     switch (dice_.below(depth_ < 2 ? 11 : 10)) {
       case 0:
       case 1:

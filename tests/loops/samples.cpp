@@ -60,6 +60,28 @@ TestProgram gradient_of_recurrence(int64_t batch, int64_t width, int64_t turns) 
       true));
 }
 
+TestProgram alternating_reductions(int64_t rows, int64_t columns, int64_t turns) {
+  LoopWriter w;
+  const Dims dims = {rows, columns};
+  const Tensor x = w.integers({rows, 3});
+  const Tensor y = w.integers({columns, 3});
+  const Tensor costs = w.dot(x, 1, y, 1);
+  const auto slack = [&](const Tensor& f, const Tensor& g, const Tensor& of) {
+    return w.map("xor", {w.map("add", {w.broadcast(f, dims, {0}), w.broadcast(g, dims, {1})}), of});
+  };
+  const auto turn = [&](const Tensor& i, const Tensors& now) {
+    const Tensor g = w.sum(slack(now[0], now[1], costs), {0});
+    const Tensor f = w.sum(slack(now[0], g, costs), {1});
+    const auto measure = [&] {
+      const Tensor errors = w.sum(slack(f, g, w.dot(x, 1, y, 1)), {0});
+      return Tensors{w.sum(w.map("and", errors, 1023), {0})};
+    };
+    return Tensors{f, g,
+                   w.choose(w.map("and", i, 1), {[&] { return Tensors{now[2]}; }, measure})[0]};
+  };
+  return w.finish(w.repeat(turns, {w.integers({rows}), w.integers({columns}), w.zeros({})}, turn));
+}
+
 namespace {
 
 Tensor neighbours(LoopWriter& w, const Tensor& x) {

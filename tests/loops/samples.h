@@ -27,6 +27,9 @@ TestProgram ensemble(const Dims& lanes, int64_t turns);
 TestProgram collatz_steps(int64_t lanes);
 TestProgram recurrent_network(int64_t batch, int64_t width, int64_t turns);
 TestProgram gradient_of_recurrence(int64_t batch, int64_t width, int64_t turns);
+// As Sinkhorn's iteration: reductions down a matrix's columns and along its rows, in turn. Now and
+// then a turn measures its error, from the points that the matrix is made of.
+TestProgram alternating_reductions(int64_t rows, int64_t columns, int64_t turns);
 TestProgram stencil(int64_t side, int64_t turns);
 TestProgram periodic_stencil(int64_t side, int64_t turns);
 TestProgram relaxation_until_settled(int64_t side);

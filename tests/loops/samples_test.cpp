@@ -38,6 +38,10 @@ TEST_P(LoopSamples, Ensemble) { expect_right_on_the_rung(ensemble({5, 12}, 7)); 
 TEST_P(LoopSamples, LanesWithTheirOwnTripCounts) { expect_right_on_the_rung(collatz_steps(67)); }
 TEST_P(LoopSamples, RecurrentNetwork) { expect_right_on_the_rung(recurrent_network(4, 24, 5)); }
 TEST_P(LoopSamples, Gradient) { expect_right_on_the_rung(gradient_of_recurrence(6, 16, 5)); }
+TEST_P(LoopSamples, AlternatingReductions) {
+  expect_right_on_the_rung(rung() == LoopRung::kThread ? alternating_reductions(5, 7, 4)
+                                                       : alternating_reductions(131, 150, 4));
+}
 TEST_P(LoopSamples, Stencil) {
   expect_right_on_the_rung(stencil(rung() == LoopRung::kThread ? 5 : 37, 12));
 }

@@ -13,6 +13,8 @@ namespace {
 constexpr int64_t kMostHaloRows = 32;
 // A team shares a reduction of this many elements even if nothing else divides it.
 constexpr int64_t kHeavyReduction = 1 << 14;
+// A product with this few terms, such as of points' coordinates, is larger than its factors.
+constexpr int64_t kShortSum = 16;
 
 // The smallest window that covers them all.
 Need hull(const Needs& needs) {
@@ -133,7 +135,21 @@ class Divider {
       std::optional<int64_t> axis = inherited_axis(*op, axes_, level_);
       if (!axis) axis = axis_of_heavy_reduction(*op);
       for (size_t i = 0; axis && i < op->results.size(); ++i) axes_[op->result(i)] = *axis;
+      if (axis && is_team_ && is_outer_product(*op)) outer_products_.insert(op->result());
     }
+  }
+
+  // Whether all that is split in a map comes from smaller values, as in u[:, None] * K. Exchanging
+  // those is cheaper than exchanging the result, so its users may choose its axis.
+  bool is_outer_product(const Op& op) const {
+    const int64_t made = op.result()->type.elements();
+    const int64_t read = op.operands[0]->type.elements();
+    if (op.kind == OpKind::kBroadcastInDim && made > read) return true;
+    const bool is_short_sum = op.kind == OpKind::kReduce && read <= kShortSum * made;
+    return (has_operand_map(op.kind) || is_short_sum) &&
+           std::ranges::all_of(op.operands, [&](const Value* operand) {
+             return !axis_of(operand) || outer_products_.contains(operand);
+           });
   }
 
   bool is_heavy(const Op& op) const {
@@ -238,7 +254,9 @@ class Divider {
     const Need all = hull(wanted);
     if (all && all->extent < type.dims[all->axis] && operand_needs(op, *all)) {
       const int64_t halo = is_heavy(op) ? 0 : kMostHaloRows;
-      if (!axis || (axis == all->axis && all->extent <= all->step + halo)) return all;
+      const bool is_near = all->extent <= all->step + halo;
+      if (!axis || (is_near && (axis == all->axis || outer_products_.contains(op.result()))))
+        return all;
     }
     return axis ? Need(own_rows(type, *axis, level_)) : std::nullopt;
   }
@@ -281,6 +299,7 @@ class Divider {
   std::unordered_map<const Value*, const Value*> carried_from_;
   SplitAxes stack_axes_;
   SplitAxes axes_;
+  std::unordered_set<const Value*> outer_products_;
   std::unordered_map<const Value*, Needs> needs_;
   bool possible_ = true;
   Division out_;
