@@ -79,6 +79,19 @@ def test_a_maximum_and_its_exponentials_take_one_pass(function, dtype, shape, ax
     assert text.count("reduce tensor") == alone.count("reduce tensor")
 
 
+def test_a_softmax_and_a_logsumexp_share_their_pass():
+    def both(x):
+        return jax.nn.softmax(x, 0), jax.nn.logsumexp(x, 0)
+
+    x = RNG.standard_normal((3001, 70), np.float32) * 9
+    x[:, 0], x[5, 1] = -np.inf, np.inf
+    found, compiled = run(both, x)
+    for one, expected in zip(found, on_cpu(both, np.float64(x)), strict=True):
+        assert_allclose(one, expected, rtol=1e-5, atol=1e-37)
+    alone = run(lambda x: jax.nn.softmax(x, 0), x)[1]
+    assert compiled.as_text().count("reduce tensor") == alone.as_text().count("reduce tensor")
+
+
 @pytest.mark.parametrize(
     "function",
     [

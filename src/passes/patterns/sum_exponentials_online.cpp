@@ -2,6 +2,7 @@
 #include <cmath>
 #include <map>
 #include <utility>
+#include <vector>
 
 #include "ir/builder.h"
 #include "ir/queries.h"
@@ -97,22 +98,23 @@ Region online_reducer(DType dtype) {
 
 void sum_exponentials_online(Region& body, const Target& target) {
   for_each_body(body, [&](Region& region) {
-    std::map<const Op*, const Op*> sum_of;
+    std::map<const Op*, std::vector<const Op*>> sums_of;
     for (const auto& op : region.ops) {
       const Op* maximum = maximum_of_sum(*op);
       if (maximum != nullptr && takes_two_passes(*maximum, target))
-        sum_of.emplace(maximum, op.get());
+        sums_of[maximum].push_back(op.get());
     }
     // By the sum that each pair of results is for.
     std::map<const Op*, Values> pairs;
     const auto join = [&](Builder& builder, Op& op) -> std::optional<Values> {
-      if (const auto sum = sum_of.extract(&op)) {
+      if (const auto sums = sums_of.extract(&op)) {
         const TensorType& type = op.operands[0]->type;
-        const Values& pair = pairs[sum.mapped()] =
+        const Values pair =
             builder.reduce({op.operands[0], builder.splat(type, 1), op.operands[1],
                             builder.splat({type.dtype, {}}, 0)},
                            op.attributes.dims("dimensions"), online_reducer(type.dtype),
                            {{"commutative", int64_t{1}}});
+        for (const Op* sum : sums.mapped()) pairs[sum] = pair;
         return Values{pair[0]};
       }
       const auto pair = pairs.extract(&op);
