@@ -237,15 +237,22 @@ Value* Builder::concatenate(const Values& pieces, int64_t axis) {
   return add_one(OpKind::kConcatenate, pieces, type, {{"dimension", axis}});
 }
 
-Value* Builder::take(Value* vector, Value* positions) {
-  return add_one(OpKind::kGather, {vector, positions}, {vector->type.dtype, positions->type.dims},
-                 {{"offset_dims", Dims{}},
-                  {"collapsed_slice_dims", Dims{0}},
+Value* Builder::take(Value* values, Value* positions, int64_t axis) {
+  const Dims& own = positions->type.dims;
+  Dims sizes = values->type.dims;
+  Dims dims = sizes;
+  sizes[axis] = 1;
+  dims.insert(dims.erase(dims.begin() + axis), own.begin(), own.end());
+  Dims batch_axes = iota_dims(std::ssize(own));
+  for (int64_t& batch_axis : batch_axes) batch_axis += axis;
+  return add_one(OpKind::kGather, {values, positions}, {values->type.dtype, dims},
+                 {{"offset_dims", other_axes(std::ssize(dims), batch_axes)},
+                  {"collapsed_slice_dims", Dims{axis}},
                   {"operand_batching_dims", Dims{}},
                   {"start_indices_batching_dims", Dims{}},
-                  {"start_index_map", Dims{0}},
+                  {"start_index_map", Dims{axis}},
                   {"index_vector_dim", positions->type.rank()},
-                  {"slice_sizes", Dims{1}}});
+                  {"slice_sizes", sizes}});
 }
 
 Value* Builder::take_in_rows(Value* values, int64_t axis, Value* positions) {

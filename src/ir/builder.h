@@ -67,8 +67,8 @@ class Builder {
   Value* slice(Value* value, const Dims& starts, const Dims& sizes);
   Value* pad(Value* value, Value* fill, const Dims& low, const Dims& high, Dims interior = {});
   Value* concatenate(const Values& pieces, int64_t axis);
-  // The elements of a vector at these positions, in their shape.
-  Value* take(Value* vector, Value* positions);
+  // The slices at these positions along `axis`. The axes of `positions` take that axis's place.
+  Value* take(Value* values, Value* positions, int64_t axis = 0);
   // For each row, along axis 0, the slices at its own positions along `axis`. The axes of
   // `positions` after its first take that axis's place.
   Value* take_in_rows(Value* values, int64_t axis, Value* positions);

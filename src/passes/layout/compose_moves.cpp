@@ -73,16 +73,8 @@ class Composer {
       const int64_t place = places.integer(i);
       table.set_bits(i, starts.at(place / kMostElementsOfALane) + place % kMostElementsOfALane);
     }
-    Value* picked =
-        builder.add_one(OpKind::kGather, {builder.concatenate(pieces, 1), builder.constant(table)},
-                        {type.dtype, {type.dims[0], places.elements()}},
-                        {{"offset_dims", Dims{0}},
-                         {"collapsed_slice_dims", Dims{1}},
-                         {"operand_batching_dims", Dims{}},
-                         {"start_indices_batching_dims", Dims{}},
-                         {"start_index_map", Dims{1}},
-                         {"index_vector_dim", int64_t{1}},
-                         {"slice_sizes", Dims{type.dims[0], 1}}});
+    Value* joined = builder.concatenate(pieces, 1);
+    Value* picked = builder.take(joined, builder.constant(table), 1);
     if (pieces.size() >= kManySources) picked->op->attributes.set("alone", int64_t{1});
     return builder.reshape(picked, type.dims);
   }
