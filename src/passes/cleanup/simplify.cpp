@@ -22,6 +22,15 @@ bool keeps_order(const Dims& axes, const Dims& sizes) {
   return std::is_sorted(moved.begin(), moved.end());
 }
 
+// A gather by one empty index vector.
+std::optional<Values> first_window(Builder& builder, const Op& op) {
+  const Dims& sizes = op.attributes.dims("slice_sizes");
+  const TensorType& type = op.result()->type;
+  if (product(sizes) != type.elements()) return std::nullopt;
+  return Values{
+      builder.reshape(builder.slice(op.operands[0], Dims(sizes.size()), sizes), type.dims)};
+}
+
 // For an op with results that are not empty.
 std::optional<Values> drop_empty_operands(Builder& builder, const Op& op) {
   if (std::none_of(op.operands.begin(), op.operands.end(), is_empty)) return std::nullopt;
@@ -58,8 +67,8 @@ std::optional<Values> drop_empty_operands(Builder& builder, const Op& op) {
       return inputs;
     }
     case OpKind::kGather:
-      if (!is_empty(op.operands[0])) return std::nullopt;
-      return Values{builder.splat(type, 0)};
+      if (is_empty(op.operands[0])) return Values{builder.splat(type, 0)};
+      return first_window(builder, op);
     case OpKind::kDotGeneral:
     case OpKind::kConvolution:
       return Values{builder.splat(type, 0)};

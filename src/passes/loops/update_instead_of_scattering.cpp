@@ -96,7 +96,7 @@ std::optional<Values> as_update(Builder& builder, const Op& op, const Ranges& ra
   const Region& region = op.regions[0];
   const bool replaces = region.results[0] == region.arguments[1].get();
   const std::optional<OpKind> combiner = simple_combiner(region);
-  if (op.results.size() != 1 || indexed.empty() || !(replaces || combiner) ||
+  if (op.results.size() != 1 || !(replaces || combiner) ||
       op.operands[1]->type.elements() != std::ssize(indexed)) {
     return std::nullopt;
   }
@@ -109,6 +109,8 @@ std::optional<Values> as_update(Builder& builder, const Op& op, const Ranges& ra
   for (size_t i = 0; i < spanned.size(); ++i) {
     sizes[spanned[i]] = op.operands[2]->type.dims[attributes.dims("update_window_dims")[i]];
   }
+  // Empty index vectors, as of `x.at[:].set(y)`, do not show how many they are.
+  if (product(sizes) != op.operands[2]->type.elements()) return std::nullopt;
 
   const TensorType wide{DType::kI64, {}};
   Values starts(dims.size(), builder.splat({op.operands[1]->type.dtype, {}}, 0));
