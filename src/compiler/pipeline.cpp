@@ -204,6 +204,7 @@ constexpr std::array kPipeline{
     REPRISE_PASS(lower_pointwise_convolutions),
     REPRISE_PASS_IF(it.contractions.are_generated(), generate_depthwise_convolutions, it.target),
     REPRISE_PASS_IF(it.contractions.are_generated(), align_attention),
+    REPRISE_PASS(peel_opening_turns),
     REPRISE_PASS(hoist_invariants),
     REPRISE_PASS(clean_up),  // Merges the transposes that dots look through.
     REPRISE_PASS_IF(it.options.deterministic, order_scatters),

@@ -88,6 +88,15 @@ std::optional<OpKind> simple_combiner(const Region& region) {
   }
 }
 
+bool is_same_operation(const Op& a, const Op& b) {
+  const auto combine_alike = [](const Region& x, const Region& y) {
+    return simple_combiner(x) && simple_combiner(x) == simple_combiner(y);
+  };
+  return a.kind == b.kind && a.attributes == b.attributes && !has_trait(a.kind, kEffect) &&
+         a.operands.size() == b.operands.size() &&
+         std::ranges::equal(a.regions, b.regions, combine_alike);
+}
+
 bool is_short_scan(const Op& op) {
   constexpr int64_t kMostTerms = 16;
   if (op.kind != OpKind::kReduceWindow) return false;

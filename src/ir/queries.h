@@ -49,6 +49,10 @@ const Value* storage_of(const Value* value);
 // For a region that applies one commutative, associative op to its two arguments, that op.
 std::optional<OpKind> simple_combiner(const Region& region);
 
+// Whether two ops would give the same results for the same operands. Of regions, it knows only
+// simple combiners.
+bool is_same_operation(const Op& a, const Op& b);
+
 // Whether it is a cumulative reduction of so few elements that a sum of narrow floats rounds at
 // each step, as the specification words it.
 bool is_short_scan(const Op& op);

@@ -135,6 +135,35 @@ class RandomLoop {
         {dice_.between(0, 1)});
   }
 
+  // x.at[arange(lanes), i].add(y[arange(lanes), j])
+  Tensor by_row_indices(const Tensor& x) {
+    const auto places = [&] {
+      const Tensor rows =
+          dice_.percent(50) ? w_.iota({DType::kI32, {lanes_}}, 0) : w_.table(iota_dims(lanes_));
+      return w_.pairs(rows, below(w_.sum(any(), {1}), features_ + 1));
+    };
+    const Tensor picked = w_.gather(any(), places());
+    return w_.scatter({x}, places(), {picked},
+                      [&](const Tensors& a) { return Tensors{w_.map("add", a)}; })[0];
+  }
+
+  // Each lane takes its own number of steps. As in Diffrax, all may go another way while any is at
+  // its first.
+  Tensor with_adaptive_steps(const Tensor& x) {
+    const Tensor none = w_.zeros({lanes_});
+    return w_.loop_while_masked(
+        [&](const Tensors& now) { return w_.compare("GT", now[1], none); },
+        {x, w_.map("add", below(w_.sum(any(), {1}), 5), dice_.below(2)),
+         w_.splat({DType::kBool, {lanes_}}, 1)},
+        [&](const Tensors& now) {
+          Tensor next = nested({now[0]});
+          if (dice_.percent(50)) next = w_.map("select", {w_.any_of(now[2]), mix(next), next});
+          const Tensor is_rejected = w_.compare("GT", now[1], w_.splat(none.type, 3));
+          return Tensors{next, w_.map("subtract", now[1], 1), w_.map("and", {now[2], is_rejected})};
+        },
+        dice_.one_of({3, 100}))[0];
+  }
+
   // In a scope of its own.
   Tensor nested(const Tensors& own) {
     const Tensors outer = pool_;
@@ -150,6 +179,8 @@ class RandomLoop {
   Tensor within_lanes(const Tensor& x) {
     if (dice_.percent(8)) return w_.sort({below(x, 5), any()}, 1)[1];
     if (dice_.percent(8)) return through_a_hidden_layer(x);
+    if (dice_.percent(6)) return by_row_indices(x);
+    if (depth_ < 2 && dice_.percent(8)) return with_adaptive_steps(x);
     if (dice_.percent(30)) return as_simulators_do(x);
     switch (dice_.below(depth_ < 2 ? 16 : 12)) {
       case 0:

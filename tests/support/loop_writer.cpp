@@ -27,17 +27,44 @@ Tensors LoopWriter::loop_while(const Test& test, const Tensors& initial, const B
 }
 
 Tensors LoopWriter::loop_while_any(const Test& test, const Tensors& initial, const Body& body) {
-  return loop_while(
-      [&](const Tensors& now) { return reduce("or", test(now), scalar(DType::kBool, 0), {0}); },
-      initial,
+  return loop_while([&](const Tensors& now) { return any_of(test(now)); }, initial,
+                    [&](const Tensors& now) {
+                      Tensors next = body(now);
+                      const Tensor goes_on = test(now);
+                      for (size_t i = 0; i < next.size(); ++i)
+                        next[i] = where(goes_on, next[i], now[i]);
+                      return next;
+                    });
+}
+
+Tensors LoopWriter::loop_while_masked(const Test& test, const Tensors& initial, const Body& body,
+                                      int64_t most_turns) {
+  const size_t mask = initial.size();
+  Tensors state = initial;
+  state.insert(state.end(), {test(initial), zeros({})});
+  state = loop_while(
+      [&](const Tensors& now) {
+        const Tensor has_time = compare("LT", now.back(), scalar(DType::kI32, most_turns));
+        return map("and", {any_of(test(now)), has_time});
+      },
+      state,
       [&](const Tensors& now) {
         Tensors next = body(now);
-        const Tensor goes_on = test(now);
-        for (size_t i = 0; i < next.size(); ++i) {
-          next[i] = map("select", {broadcast(goes_on, now[i].dims(), {0}), next[i], now[i]});
-        }
+        const Tensor goes_on = map("and", {now[mask], test(next)});
+        for (size_t i = 0; i < mask; ++i) next[i] = where(now[mask], next[i], now[i]);
+        next.insert(next.end(), {goes_on, map("add", now.back(), 1)});
         return next;
       });
+  state.erase(state.end() - 2);
+  return state;
+}
+
+Tensor LoopWriter::any_of(const Tensor& flags) {
+  return reduce("or", flags, scalar(DType::kBool, 0), iota_dims(flags.rank()));
+}
+
+Tensor LoopWriter::where(const Tensor& flags, const Tensor& then, const Tensor& otherwise) {
+  return map("select", {broadcast(flags, then.dims(), {0}), then, otherwise});
 }
 
 Tensors LoopWriter::choose(const Tensor& index,
@@ -154,6 +181,11 @@ Tensor LoopWriter::add_along_rows(const Tensor& x, const Tensor& indices, const 
              "input_batching_dims = [0], scatter_indices_batching_dims = [0], "
              "scatter_dims_to_operand_dims = [1], index_vector_dim = 2>"},
             {combiner("add", x.dtype())});
+}
+
+Tensor LoopWriter::pairs(const Tensor& rows, const Tensor& columns) {
+  const Dims column = {rows.dims()[0], 1};
+  return concatenate({reshape(rows, column), reshape(columns, column)}, 1);
 }
 
 Tensor LoopWriter::roll(const Tensor& x, int64_t axis, int64_t distance) {

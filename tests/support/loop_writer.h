@@ -19,6 +19,13 @@ class LoopWriter : public OpWriter {
   Tensors loop_while(const Test& test, const Tensors& initial, const Body& body);
   // As `vmap` writes it: `test` gives a flag for each lane, and lanes are every carry's first axis.
   Tensors loop_while_any(const Test& test, const Tensors& initial, const Body& body);
+  // As Equinox writes it: the flags are a carry, and the turns are limited. The results end
+  // with the number of turns.
+  Tensors loop_while_masked(const Test& test, const Tensors& initial, const Body& body,
+                            int64_t most_turns);
+  Tensor any_of(const Tensor& flags);
+  // By a flag for each entry of the first axis.
+  Tensor where(const Tensor& flags, const Tensor& then, const Tensor& otherwise);
   Tensors choose(const Tensor& index, const std::vector<std::function<Tensors()>>& branches);
 
   // sequence[index], and sequence.at[index].set(value) as an update or as a scatter.
@@ -43,6 +50,8 @@ class LoopWriter : public OpWriter {
   // Both pick from each row of a matrix by that row's own indices.
   Tensor take_along_rows(const Tensor& x, const Tensor& indices);
   Tensor add_along_rows(const Tensor& x, const Tensor& indices, const Tensor& updates);
+  // The index vectors of x[rows, columns], for `gather` and `scatter`.
+  Tensor pairs(const Tensor& rows, const Tensor& columns);
 
   // A constant vector.
   Tensor table(const Dims& entries);

@@ -16,6 +16,7 @@
 #include "ir/views.h"
 #include "passes/layout/short_axes.h"
 #include "passes/loops/division.h"
+#include "passes/loops/loops.h"
 #include "passes/loops/on_chip.h"
 #include "passes/loops/rolls.h"
 #include "passes/passes.h"
@@ -155,6 +156,7 @@ class Ladder {
   RungChoice choose() {
     const double as_graph = us_as_graph(function_, setting_);
     const bool is_large = count_ops(function_.loop()) > kLargeBody;
+    passes::release_idle_lanes(function_.body);
     passes::separate_barriers(function_);
     passes::unroll_inner_loops(function_);
     if (setting_.forces_tensor_cores && may_try(LoopRung::kBlock, 0)) try_tensor_cores();
@@ -375,7 +377,9 @@ RungChoice choose_rung(const Op& loop, const std::vector<bool>& wanted,
                        const LoopSetting& setting) {
   if (const std::optional<Obstacle> obstacle = find_obstacle(loop, setting.target))
     return {{in_the_graph(obstacle->reason, 0)}, obstacle->culprit};
-  return Ladder(passes::outline_loop(loop, wanted).function, setting).choose();
+  passes::LoopOutline outline = passes::outline_loop(loop, wanted);
+  passes::batch_row_indices(outline);
+  return Ladder(std::move(outline.function), setting).choose();
 }
 
 }  // namespace reprise::compiler

@@ -27,11 +27,11 @@ class LoopReplacer {
     for (const auto& op : region.ops) {
       if (!is_control_flow(op->kind)) continue;
       op->attributes.erase("chosen");
-      // A fallback runs only after a check has fired.
-      const double turns = op->attributes.has("is_fallback") ? 0
-                           : op->kind == OpKind::kLoop       ? expected_turns(*op)
-                                                             : 1;
-      for (Region& nested : op->regions) choose(nested, repeats * turns);
+      // A fallback runs only after a check has fired, and an opening takes a turn or two.
+      const bool is_rare = op->attributes.has("is_fallback") || op->attributes.has("is_opening");
+      const double runs = is_rare ? 0 : repeats;
+      const double turns = op->kind == OpKind::kLoop ? expected_turns(*op) : 1;
+      for (Region& nested : op->regions) choose(nested, runs * turns);
       if (op->kind != OpKind::kLoop) continue;
       if (op->attributes.has("spans")) {
         op->attributes.set("note", std::string("spans of a longer loop, one at a time"));
@@ -43,7 +43,7 @@ class LoopReplacer {
                                "an inner loop may outlast the watchdog of the GPU's display");
         continue;
       }
-      choose_for(*op, repeats);
+      choose_for(*op, runs);
     }
   }
 

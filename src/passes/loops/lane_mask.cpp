@@ -25,14 +25,7 @@ class SameFunction {
 
  private:
   bool same_op(const Op& a, const Op& b) {
-    if (a.kind != b.kind || a.attributes != b.attributes || has_trait(a.kind, kEffect) ||
-        a.operands.size() != b.operands.size() || a.regions.size() != b.regions.size()) {
-      return false;
-    }
-    for (size_t i = 0; i < a.regions.size(); ++i) {
-      const auto combiner = simple_combiner(a.regions[i]);
-      if (!combiner || combiner != simple_combiner(b.regions[i])) return false;
-    }
+    if (!is_same_operation(a, b)) return false;
     for (size_t i = 0; i < a.operands.size(); ++i) {
       if (!(*this)(a.operands[i], b.operands[i])) return false;
     }

@@ -33,6 +33,10 @@ struct LoopOutline {
 // `wanted` says which of the loop's results are used.
 LoopOutline outline_loop(const Op& loop, const std::vector<bool>& wanted);
 
+// In x[arange(n), i], the rows become a batch axis, as `vmap` would have made them. Only so does it
+// show that each row needs no other.
+void batch_row_indices(LoopOutline& outline);
+
 // The stacks, and all the values that they become as they are updated.
 std::unordered_set<const Value*> stack_values(const LoopFunction& function);
 

@@ -19,6 +19,16 @@ struct LaneMask {
 // Finds that mask in a `while`, of whose carries these vary.
 std::optional<LaneMask> find_lane_mask(const Op& loop, const Dims& carried);
 
+// Where a carry is such a mask, and lanes outside it provably change nothing, the loop's test is
+// marked `any_lane`: a group of lanes may stop as soon as its own have. Only for a loop function,
+// since the mark holds only while the loop's other results stay unused.
+void release_idle_lanes(Region& body);
+
+// Such a loop may treat all lanes alike for as long as any is at its first step, as Diffrax's
+// Runge-Kutta methods do. Those turns become a loop of their own, marked `is_opening`, so that the
+// lanes of the rest are independent.
+void peel_opening_turns(Region& body);
+
 // A loop with short turns and small entries becomes two. The outer one takes as many entries as are
 // waiting, and gives the outputs together. The inner one has no feed, so it may become a kernel.
 void batch_feeds(Region& body);
