@@ -48,7 +48,7 @@ TestProgram solver(Twist twist) {
     return w.map("and", {w.any_of(above(now[kLeft], least)), has_time});
   };
   const auto turn = [&](const Tensors& now) {
-    const Tensor mask = now[kMask];
+    const Tensor& mask = now[kMask];
     const Tensor turns = w.broadcast(now[kTurn], {kLanes});
     const Tensor left = w.map("subtract", now[kLeft], 1);
     Tensor value = w.map("add", {w.map("multiply", now[kValue], 3), turns});
@@ -136,6 +136,20 @@ TEST(Lanes, PartAfterTheirOpeningTurns) {
 TEST(Lanes, StayTogetherIfIdleOnesMatter) {
   for (const Twist twist : kTies)
     EXPECT_THAT(notes_for(solver(twist)), ElementsAre(Not(has_lanes()))) << static_cast<int>(twist);
+}
+
+// Here a lane's test looks at its partner, which may be idle, so the mask does not imply it.
+TEST(Lanes, StayTogetherIfTheirTestsMix) {
+  const auto in_pairs = [](const Dims& mixed) {
+    LoopWriter w;
+    const auto test = [&](const Tensors& now) {
+      return w.reverse(w.compare("NE", now[0], w.zeros(now[0].dims())), mixed);
+    };
+    const auto turn = [&](const Tensors& now) { return Tensors{w.map("subtract", now[0], 1)}; };
+    return w.finish({w.loop_while_masked(test, {w.integers({kLanes, 2})}, turn, 9)[0]});
+  };
+  EXPECT_THAT(notes_for(in_pairs({})), ElementsAre(HasSubstr("groups")));
+  EXPECT_THAT(notes_for(in_pairs({1})), ElementsAre(Not(HasSubstr("groups"))));
 }
 
 TEST(Lanes, MayBeIndexedByTheirNumbers) {

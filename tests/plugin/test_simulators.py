@@ -94,3 +94,21 @@ def test_a_factorization_and_a_short_transform_are_steps_of_a_kernel(rung):
     found, compiled = run(batch, *args)
     assert ("note: one kernel" in compiled.as_text()) == (rung == "block")
     assert_allclose(found, on_cpu(batch, *args), atol=1e-4)
+
+
+@pytest.mark.parametrize("update", ["set", "add", "max"])
+def test_an_update_of_all_elements_is_a_step_of_a_kernel(rung, update):
+    """JAX writes it as a scatter with empty indices, and its gradient as such a gather."""
+
+    def loss(state, forces):
+        def turn(state, force):
+            return jnp.sin(getattr(state.at[:], update)(force * state)), None
+
+        return lax.scan(turn, state, forces)[0].sum()
+
+    args = normal(6, 5), normal(40, 6, 5)
+    both = jax.value_and_grad(loss, (0, 1))
+    found, compiled = run(both, *args)
+    assert compiled.as_text().count("one kernel: a block") == (2 if rung == "block" else 0)
+    for one, expected in zip(*map(jax.tree.leaves, (found, on_cpu(both, *args))), strict=True):
+        assert_allclose(one, expected, atol=1e-5)

@@ -64,7 +64,7 @@ Tensor LoopWriter::any_of(const Tensor& flags) {
 }
 
 Tensor LoopWriter::where(const Tensor& flags, const Tensor& then, const Tensor& otherwise) {
-  return map("select", {broadcast(flags, then.dims(), {0}), then, otherwise});
+  return map("select", {broadcast(flags, then.dims(), iota_dims(flags.rank())), then, otherwise});
 }
 
 Tensors LoopWriter::choose(const Tensor& index,

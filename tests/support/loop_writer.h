@@ -24,7 +24,7 @@ class LoopWriter : public OpWriter {
   Tensors loop_while_masked(const Test& test, const Tensors& initial, const Body& body,
                             int64_t most_turns);
   Tensor any_of(const Tensor& flags);
-  // By a flag for each entry of the first axis.
+  // The flags have the first of the others' axes.
   Tensor where(const Tensor& flags, const Tensor& then, const Tensor& otherwise);
   Tensors choose(const Tensor& index, const std::vector<std::function<Tensors()>>& branches);
 
