@@ -5,6 +5,8 @@ target_compile_options(reprise_options INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off
   -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=
   $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict> $<$<BOOL:${REPRISE_WERROR}>:-Werror>)
+# So that the libraries' links drop each unused function, and not only whole files.
+target_compile_options(reprise_options INTERFACE -ffunction-sections -fdata-sections)
 # Binaries are carried to machines that have neither our compiler nor a package manager.
 # ASan must intercept each throw, though, which it cannot in a static library.
 if(NOT REPRISE_SANITIZE)
