@@ -1,5 +1,8 @@
 #include <gmock/gmock.h>
 
+#include <algorithm>
+#include <stdexcept>
+
 #include "device/nvrtc.h"
 #include "formats/programs/stablehlo_text.h"
 #include "loops/random_loop.h"
@@ -147,6 +150,19 @@ TEST(Ladder, AnH100sClustersGiveTheRightResultsOnTheHost) {
   }
 }
 
+// The first random loop in whose block some stages run side by side.
+TestProgram with_stages_side_by_side() {
+  const auto has_them = [](const Kernel& kernel) {
+    return kernel.source.find("rp_from_thread(worker, ") != std::string::npos;
+  };
+  for (uint64_t seed = 0; seed < 100; ++seed) {
+    TestProgram program = random_loop(seed);
+    if (std::ranges::any_of(plan_of(program, {}, LoopRung::kBlock).kernels, has_them))
+      return program;
+  }
+  throw std::logic_error("no random loop runs stages side by side");
+}
+
 TEST(Ladder, NvrtcBuildsEachRung) {
   if (!nvrtc_available()) GTEST_SKIP() << "NVRTC is not installed";
   std::string source;
@@ -155,7 +171,7 @@ TEST(Ladder, NvrtcBuildsEachRung) {
                                       {collatz_steps(5000), LoopRung::kThread},
                                       {resampling(500, 2000), LoopRung::kBlock},
                                       {shuffling(4, 300), LoopRung::kBlock},
-                                      {random_loop(8), LoopRung::kBlock},
+                                      {with_stages_side_by_side(), LoopRung::kBlock},
                                       {shuffling(64, 6), LoopRung::kThread},
                                       {recurrent_network(2, 128, 2000), LoopRung::kCluster},
                                       {relaxation_until_settled(200), LoopRung::kGrid}}) {
@@ -167,7 +183,6 @@ TEST(Ladder, NvrtcBuildsEachRung) {
       names.push_back(kernel.name);
     }
   }
-  EXPECT_THAT(source, HasSubstr("rp_from_thread(worker, "));
   ASSERT_EQ(names.size(), 8);
   for (const int capability : {80, 90, 120}) {
     const std::string cubin = compile_to_cubin(source, capability);
