@@ -1,24 +1,9 @@
 #include "base/text.h"
+#include "ir/indexing.h"
 #include "ir/verifier_checker.h"
 
 namespace reprise::verifier {
 namespace {
-
-// Gather and scatter index alike, under different names.
-struct IndexingNames {
-  const char* window_axes;
-  const char* dropped_axes;
-  const char* operand_batching;
-  const char* indices_batching;
-  const char* index_map;
-};
-
-constexpr IndexingNames kGatherNames = {"offset_dims", "collapsed_slice_dims",
-                                        "operand_batching_dims", "start_indices_batching_dims",
-                                        "start_index_map"};
-constexpr IndexingNames kScatterNames = {"update_window_dims", "inserted_window_dims",
-                                         "input_batching_dims", "scatter_indices_batching_dims",
-                                         "scatter_dims_to_operand_dims"};
 
 // How the tensor of windows (a gather's result, a scatter's updates) is laid out.
 struct Indexing {

@@ -1,5 +1,7 @@
 #include "ir/views.h"
 
+#include "ir/indexing.h"
+
 #include <array>
 
 namespace reprise::inline ir {
@@ -28,16 +30,14 @@ int64_t dot_depth(const Op& dot) {
 }
 
 WindowPlacement window_placement(const Op& op) {
-  const auto list = [&](const char* of_gather, const char* of_scatter) -> const Dims& {
-    return op.attributes.dims(op.kind == OpKind::kGather ? of_gather : of_scatter);
-  };
-  const Dims& batch = list("operand_batching_dims", "input_batching_dims");
-  return {list("offset_dims", "update_window_dims"),
+  const IndexingNames& names = indexing_names(op);
+  const Dims& batch = op.attributes.dims(names.operand_batching);
+  return {op.attributes.dims(names.window_axes),
           other_axes(op.operands[0]->type.rank(),
-                     concat(list("collapsed_slice_dims", "inserted_window_dims"), batch)),
+                     concat(op.attributes.dims(names.dropped_axes), batch)),
           batch,
-          list("start_indices_batching_dims", "scatter_indices_batching_dims"),
-          list("start_index_map", "scatter_dims_to_operand_dims"),
+          op.attributes.dims(names.indices_batching),
+          op.attributes.dims(names.index_map),
           op.attributes.integer("index_vector_dim")};
 }
 

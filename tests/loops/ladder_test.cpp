@@ -183,6 +183,7 @@ TEST(Ladder, NvrtcBuildsEachRung) {
       names.push_back(kernel.name);
     }
   }
+  EXPECT_THAT(source, HasSubstr("rp_from_thread(worker, "));
   ASSERT_EQ(names.size(), 8);
   for (const int capability : {80, 90, 120}) {
     const std::string cubin = compile_to_cubin(source, capability);

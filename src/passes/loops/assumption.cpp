@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/indexing.h"
 #include "ir/queries.h"
 #include "ir/views.h"
 
@@ -29,9 +30,7 @@ bool reads_where_written(const Op& gather, const Op& scatter) {
   const WindowPlacement written = window_placement(scatter);
   const Value* indices = scatter.operands[1];
   const Value* updates = scatter.operands[2];
-  Dims sizes(scatter.result()->type.rank(), 1);
-  for (size_t i = 0; i < written.spanned_axes.size(); ++i)
-    sizes[written.spanned_axes[i]] = updates->type.dims[written.window_axes[i]];
+  const Dims sizes = window_sizes(scatter);
   // A gather would clamp a longer window that lies partly outside.
   const auto is_one_row = [&](int64_t axis) { return sizes[axis] == 1; };
   return (gather.operands[1] == indices || only_adds_zeros(gather.operands[1], indices)) &&

@@ -1,24 +1,12 @@
 #include <algorithm>
 
 #include "ir/builder.h"
+#include "ir/indexing.h"
 #include "ir/queries.h"
-#include "ir/views.h"
 #include "passes/loops/loop_function.h"
 
 namespace reprise::passes {
 namespace {
-
-// What a gather and a scatter each call their lists of axes.
-struct AxisLists {
-  const char* indexed;
-  const char* dropped;
-  const char* operand_batch;
-  const char* indices_batch;
-};
-constexpr AxisLists kOfGather{"start_index_map", "collapsed_slice_dims", "operand_batching_dims",
-                              "start_indices_batching_dims"};
-constexpr AxisLists kOfScatter{"scatter_dims_to_operand_dims", "inserted_window_dims",
-                               "input_batching_dims", "scatter_indices_batching_dims"};
 
 // The only axis with more than one element.
 std::optional<int64_t> long_axis(const TensorType& type) {
@@ -36,11 +24,11 @@ class RowIndices {
   }
 
   void batch(Builder& builder, Op& op) const {
-    const AxisLists& lists = op.kind == OpKind::kGather ? kOfGather : kOfScatter;
+    const IndexingNames& names = indexing_names(op);
     Value*& indices = op.operands[op.results.size()];
     const Op* join = defined_by(indices, OpKind::kConcatenate);
     const int64_t vector_axis = op.attributes.integer("index_vector_dim");
-    Dims indexed = op.attributes.dims(lists.indexed);
+    Dims indexed = op.attributes.dims(names.index_map);
     if (join == nullptr || join->attributes.integer("dimension") != vector_axis ||
         join->operands.size() != indexed.size()) {
       return;
@@ -49,30 +37,30 @@ class RowIndices {
     for (int64_t i = std::ssize(columns) - 1; i >= 0 && columns.size() > 1; --i) {
       const std::optional<int64_t> axis = counting_axis(columns[i]);
       if (!axis || indices->type.dims[*axis] != op.operands[0]->type.dims[indexed[i]] ||
-          !make_batch_axes(op.attributes, lists, indexed[i], *axis)) {
+          !make_batch_axes(op.attributes, names, indexed[i], *axis)) {
         continue;
       }
       columns.erase(columns.begin() + i);
       indexed.erase(indexed.begin() + i);
     }
     if (columns.size() == join->operands.size()) return;
-    op.attributes.set(lists.indexed, indexed);
+    op.attributes.set(names.index_map, indexed);
     indices = builder.concatenate(columns, vector_axis);
   }
 
  private:
-  static bool make_batch_axes(Attributes& attributes, const AxisLists& lists, int64_t of_operand,
-                              int64_t of_indices) {
-    Dims dropped = attributes.dims(lists.dropped);
-    Dims operand_batch = attributes.dims(lists.operand_batch);
-    Dims indices_batch = attributes.dims(lists.indices_batch);
+  static bool make_batch_axes(Attributes& attributes, const IndexingNames& names,
+                              int64_t of_operand, int64_t of_indices) {
+    Dims dropped = attributes.dims(names.dropped_axes);
+    Dims operand_batch = attributes.dims(names.operand_batching);
+    Dims indices_batch = attributes.dims(names.indices_batching);
     if (contains(indices_batch, of_indices) || std::erase(dropped, of_operand) == 0) return false;
     const auto place = std::ranges::upper_bound(operand_batch, of_operand) - operand_batch.begin();
     operand_batch.insert(operand_batch.begin() + place, of_operand);
     indices_batch.insert(indices_batch.begin() + place, of_indices);
-    attributes.set(lists.dropped, dropped);
-    attributes.set(lists.operand_batch, operand_batch);
-    attributes.set(lists.indices_batch, indices_batch);
+    attributes.set(names.dropped_axes, dropped);
+    attributes.set(names.operand_batching, operand_batch);
+    attributes.set(names.indices_batching, indices_batch);
     return true;
   }
 

@@ -2,6 +2,7 @@
 #include <unordered_map>
 
 #include "ir/builder.h"
+#include "ir/indexing.h"
 #include "ir/queries.h"
 #include "ir/views.h"
 #include "passes/loops/loops.h"
@@ -91,8 +92,7 @@ Value* element_of(Builder& builder, Value* indices, int64_t position) {
 }
 
 std::optional<Values> as_update(Builder& builder, const Op& op, const Ranges& ranges) {
-  const Attributes& attributes = op.attributes;
-  const Dims& indexed = attributes.dims("scatter_dims_to_operand_dims");
+  const Dims& indexed = op.attributes.dims("scatter_dims_to_operand_dims");
   const Region& region = op.regions[0];
   const bool replaces = region.results[0] == region.arguments[1].get();
   const std::optional<OpKind> combiner = simple_combiner(region);
@@ -102,13 +102,7 @@ std::optional<Values> as_update(Builder& builder, const Op& op, const Ranges& ra
   }
   Value* whole = op.operands[0];
   const Dims& dims = whole->type.dims;
-  Dims sizes(dims.size(), 1);
-  const Dims spanned = other_axes(
-      whole->type.rank(),
-      concat(attributes.dims("inserted_window_dims"), attributes.dims("input_batching_dims")));
-  for (size_t i = 0; i < spanned.size(); ++i) {
-    sizes[spanned[i]] = op.operands[2]->type.dims[attributes.dims("update_window_dims")[i]];
-  }
+  const Dims sizes = window_sizes(op);
   // Empty index vectors, as of `x.at[:].set(y)`, do not show how many they are.
   if (product(sizes) != op.operands[2]->type.elements()) return std::nullopt;
 
